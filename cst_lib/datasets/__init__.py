@@ -1,0 +1,1 @@
+"""Problems whose counterfactual outcomes are known. Internal to the book."""

@@ -1,0 +1,1 @@
+"""The replicated network and the one trainer. Internal, except for `Training`."""

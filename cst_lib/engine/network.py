@@ -1,0 +1,149 @@
+"""A multilayer perceptron: one as plain arrays, and a stack of them as tensors.
+
+In a stack every tensor is (replicas, units, rows). With the rows last, the products of a narrow output
+layer run several times faster on a CPU. The backward pass is written out, so that momentum is part of
+the gradient's product and no graph is built.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cst_lib.features import Matrix, Scaler
+
+PREDICTION_ROWS = 8192
+relu_backward = torch.ops.aten.threshold_backward.grad_input  # what autograd calls, but in place
+
+
+@dataclass(frozen=True)
+class Network:
+    """One network on the host, so that a fitted model unpickles and predicts without a GPU."""
+
+    weights: list[np.ndarray]  # each (outputs, inputs), as in torch.nn.Linear
+    biases: list[np.ndarray]
+    scaler: Scaler | None = None
+
+    @classmethod
+    def random(cls, widths: Sequence[int], rng: np.random.Generator) -> "Network":
+        """Drawn from the law of torch.nn.Linear: uniform within 1 / sqrt(inputs)."""
+        layers = [
+            (2 * rng.random((outputs, inputs + 1), dtype=np.float32) - 1) / np.float32(inputs**0.5)
+            for inputs, outputs in pairwise(widths)
+        ]
+        return cls([layer[:, :-1] for layer in layers], [layer[:, -1] for layer in layers])
+
+    def logits(self, features: Matrix) -> np.ndarray:
+        """(rows, outputs)."""
+        parts = []
+        for start in range(0, max(features.shape[0], 1), PREDICTION_ROWS):
+            values = features[start : start + PREDICTION_ROWS]
+            values = self.scaler(values) if self.scaler else values.astype(np.float32)
+            for depth, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
+                values = (np.maximum(values, 0) if depth else values) @ weight.T + bias
+            parts.append(values)
+        return np.concatenate(parts, dtype=float)
+
+
+class SparseRows(NamedTuple):
+    """The three arrays of a CSR matrix, on the device."""
+
+    indices: Tensor
+    offsets: Tensor
+    values: Tensor
+
+    def times(self, dense: Tensor) -> Tensor:
+        return torch.nn.functional.embedding_bag(
+            self.indices,
+            dense,
+            self.offsets,
+            mode="sum",
+            per_sample_weights=self.values,
+            include_last_offset=True,
+        )
+
+
+class SparseInput(NamedTuple):
+    """A block-diagonal matrix with one block of rows for each replica, and its transpose."""
+
+    matrix: SparseRows
+    transpose: SparseRows
+
+
+class Pass(NamedTuple):
+    """A forward pass, and the loss's gradient where it meets the network."""
+
+    activations: list[Any]  # the input, each hidden layer, the logits
+    logit_gradient: Tensor
+    hidden_gradient: Tensor | None = None  # at the last hidden layer
+
+
+class Stack:
+    """Networks of one shape. `parameters` and `gradient` are flat, so that an update is one operation."""
+
+    def __init__(self, networks: Sequence[Network], device: torch.device, sparse_input: bool) -> None:
+        self.sparse_input = sparse_input
+        arrays = [np.stack(layer) for layer in zip(*(n.weights for n in networks), strict=True)]
+        arrays += [np.stack(layer)[..., None] for layer in zip(*(n.biases for n in networks), strict=True)]
+        if sparse_input:
+            arrays[0] = arrays[0].swapaxes(1, 2)  # a sparse product looks up one row for each feature
+        self.shapes = [array.shape for array in arrays]
+        self.parameters = torch.from_numpy(np.concatenate([array.ravel() for array in arrays])).to(device)
+        self.gradient = torch.zeros_like(self.parameters)
+        self.weights, self.biases = self._layers(self.parameters)
+        self.weight_gradients, self.bias_gradients = self._layers(self.gradient)
+
+    def _layers(self, flat: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        parts = flat.split([int(np.prod(shape)) for shape in self.shapes])
+        views = [part.view(shape) for part, shape in zip(parts, self.shapes, strict=True)]
+        return views[: len(views) // 2], views[len(views) // 2 :]
+
+    def forward(self, context: Any) -> list[Any]:
+        activations = [context]
+        for depth, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
+            if depth == 0 and self.sparse_input:
+                product = context.matrix.times(weight.flatten(0, 1)).view(len(weight), -1, weight.shape[2])
+                values = product.mT.contiguous().add_(bias)
+            else:
+                values = torch.baddbmm(bias, weight, activations[-1])
+            activations.append(values.relu_() if depth < len(self.weights) - 1 else values)
+        return activations
+
+    def _deltas(self, step: Pass) -> list[Tensor]:
+        """The gradient at each layer's output, before its ReLU."""
+        deltas = [step.logit_gradient]
+        for depth in range(len(self.weights) - 1, 0, -1):
+            delta = torch.bmm(self.weights[depth].mT, deltas[0])
+            if step.hidden_gradient is not None and len(deltas) == 1:
+                delta += step.hidden_gradient
+            relu_backward(delta, step.activations[depth], 0, grad_input=delta)
+            deltas.insert(0, delta)
+        return deltas
+
+    def backward(self, step: Pass, keep: float) -> None:
+        """Set `gradient` to `keep` times itself plus this pass's gradient."""
+        for depth, delta in enumerate(self._deltas(step)):
+            inputs, weight, bias = (
+                step.activations[depth],
+                self.weight_gradients[depth],
+                self.bias_gradients[depth],
+            )
+            if depth == 0 and self.sparse_input:
+                product = inputs.transpose.times(delta.mT.contiguous().flatten(0, 1))
+                torch.add(product.view_as(weight), weight, alpha=keep, out=weight)
+            else:
+                weight.baddbmm_(delta, inputs.mT, beta=keep)
+            torch.add(delta.sum(2, keepdim=True), bias, alpha=keep, out=bias)
+
+    def input_gradient(self, step: Pass) -> Tensor:
+        return torch.bmm(self.weights[0].mT, self._deltas(step)[0])
+
+    def network(self, replica: int, scaler: Scaler | None) -> Network:
+        weights = [weight[replica].cpu().numpy().copy() for weight in self.weights]
+        if self.sparse_input:
+            weights[0] = weights[0].T
+        return Network(weights, [bias[replica, :, 0].cpu().numpy().copy() for bias in self.biases], scaler)

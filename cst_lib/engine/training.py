@@ -1,0 +1,92 @@
+"""The settings of a network and of its optimiser."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+
+from cst_lib.checks import check_choice, check_count, check_number
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training:
+    """How a network is built and trained. The defaults scale the features and stop early.
+
+    Parameters
+    ----------
+    hidden : tuple of int
+        Widths of the ReLU layers.
+    epochs, batch_size, learning_rate, weight_decay
+        As in ``torch.optim``. With early stopping, ``epochs`` is a cap.
+    optimizer : "adam" or "sgd"
+    momentum : float
+        SGD's momentum, or Adam's first decay rate.
+    scale_features : bool
+        Standardise dense features, and shrink sparse ones into [-1, 1].
+    validation_fraction : float
+        The share of rows held out to choose the best epoch. 0 turns early stopping off.
+    patience : int
+        Stop after this many epochs without a better held-out loss.
+    checkpoints : tuple of int
+        Epochs whose networks are kept for ``staged_predict_proba``.
+    device : str, optional
+        "cpu", "cuda" or "cuda:N". The default is CUDA where present.
+    """
+
+    hidden: tuple[int, ...] = (128, 128)
+    epochs: int = 200
+    batch_size: int = 64
+    learning_rate: float = 1e-3
+    weight_decay: float = 0.0
+    optimizer: str = "adam"
+    momentum: float = 0.9
+    scale_features: bool = True
+    validation_fraction: float = 0.2
+    patience: int = 10
+    checkpoints: tuple[int, ...] = ()
+    device: str | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("hidden", "checkpoints"):
+            values = getattr(self, name)
+            object.__setattr__(self, name, tuple(values) if hasattr(values, "__iter__") else (values,))
+            for value in getattr(self, name):
+                check_count(f"each of {name}", value)
+        if not self.hidden:
+            raise ValueError("hidden must give the width of at least one layer.")
+        for name in ("epochs", "batch_size", "patience"):
+            check_count(name, getattr(self, name))
+        check_number("learning_rate", self.learning_rate, above=True)
+        check_number("weight_decay", self.weight_decay)
+        check_number("momentum", self.momentum, high=1)
+        check_number("validation_fraction", self.validation_fraction, high=1)
+        check_choice("optimizer", self.optimizer, ["adam", "sgd"])
+        if self.device is not None:
+            _parse_device(self.device)
+
+    @classmethod
+    def paper(cls, epochs: int = 1000, learning_rate: float = 0.01, **changes: Any) -> Self:
+        """The set-up of the CST paper: raw features, SGD with momentum, no early stopping."""
+        settings = {"optimizer": "sgd", "scale_features": False, "validation_fraction": 0.0} | changes
+        return cls(epochs=epochs, learning_rate=learning_rate, **settings)
+
+
+def _parse_device(name: str) -> torch.device:
+    try:
+        device = torch.device(name)
+    except (RuntimeError, TypeError):
+        device = None
+    if device is None or device.type not in ("cpu", "cuda"):
+        raise ValueError(f"Unknown device {name!r}: use 'cpu', 'cuda' or 'cuda:N'.")
+    return device
+
+
+def resolve_device(name: str | None) -> torch.device:
+    if name is None:
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    device = _parse_device(name)
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise ValueError(
+            f"Device {name!r} is not available: torch sees {torch.cuda.device_count()} CUDA devices."
+        )
+    return device

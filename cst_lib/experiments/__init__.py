@@ -1,0 +1,1 @@
+"""The sweeps behind the book, their runner and their stored results. Internal to the book."""

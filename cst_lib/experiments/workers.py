@@ -1,0 +1,51 @@
+"""Run tasks here, in local processes or on a Dask cluster, and yield each as it finishes."""
+
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import joblib
+
+from cst_lib.experiments.provenance import hardware, peak_megabytes
+from cst_lib.experiments.task import Row, Task
+
+CONNECT_SECONDS = 15
+
+
+class Finished(NamedTuple):
+    task: Task
+    rows: list[Row]
+    cost: dict[str, Any]
+    hardware: dict[str, Any]
+
+
+def measure(task: Task, device: str) -> Finished:
+    wall, cpu = time.perf_counter(), time.process_time()
+    rows = task(device)
+    cost = {
+        "seconds": round(time.perf_counter() - wall, 2),
+        "cpu_seconds": round(time.process_time() - cpu, 2),
+        "peak_megabytes": peak_megabytes(),
+    }
+    return Finished(task, rows, cost, hardware(device))
+
+
+def locally(tasks: Sequence[Task], device: str, jobs: int) -> Iterator[Finished]:
+    pool = joblib.Parallel(n_jobs=jobs, return_as="generator_unordered", batch_size=1, pre_dispatch="all")
+    return pool(joblib.delayed(measure)(task, device) for task in tasks)
+
+
+def on_cluster(tasks: Sequence[Task], device: str, address: str, one_at_a_time: bool) -> Iterator[Finished]:
+    """Dask reruns the task of a worker that dies. Only this process writes results."""
+    try:
+        from distributed import Client, as_completed
+    except ImportError as error:
+        raise ValueError("--scheduler needs Dask: install this package with its `cluster` extra.") from error
+    try:
+        client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except OSError as error:
+        raise ValueError(f"No Dask scheduler answers at {address}.") from error
+    with client:
+        futures = (client.submit(measure, task, device, pure=False) for task in tasks)
+        for future in futures if one_at_a_time else as_completed(list(futures), loop=client.loop):
+            yield future.result()

@@ -1,0 +1,159 @@
+"""Turn a context (array, sparse matrix or DataFrame) into a numeric matrix, the same way every time."""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from cst_lib.checks import fold, is_blank, listing, refuse_rows
+
+Matrix: TypeAlias = Any  # (rows, features): a float array or a CSR matrix
+
+MAX_CATEGORIES = 100  # for each column; rarer ones are treated like a category never seen
+
+
+def as_table(context: Any) -> Any:
+    """A DataFrame, a CSR matrix or a two-dimensional float array."""
+    if sparse.issparse(context):
+        matrix = sparse.csr_matrix(
+            context, dtype=np.float32 if context.dtype == np.float32 else float, copy=True
+        )
+        matrix.sum_duplicates()
+        if not np.isfinite(matrix.data).all():
+            raise ValueError("A sparse context cannot hold missing or infinite values.")
+        return matrix
+    if isinstance(context, pd.Series):
+        context = context.to_frame()
+    if isinstance(context, pd.DataFrame):
+        if context.columns.has_duplicates:
+            repeated = context.columns[context.columns.duplicated()]
+            raise ValueError(f"context has more than one column named {listing(repeated)}.")
+        return context.infer_objects()
+    array = np.asarray(context)
+    if array.dtype.kind not in "biufM":
+        array = np.array(context, dtype=object)
+    if array.ndim == 1:
+        array = array[:, None]
+    if array.ndim != 2:
+        raise ValueError(f"context must be (rows, features), but has shape {array.shape}.")
+    if array.dtype.kind not in "biuf":
+        return pd.DataFrame(array).infer_objects()
+    return array.astype(np.float32 if array.dtype == np.float32 else float)
+
+
+def _numbers(values: pd.Series, kind: str) -> np.ndarray:
+    """Floats with NaN where blank. Dates count days."""
+    blank = is_blank(values)
+    if kind == "date":
+        dates = pd.to_datetime(values.mask(blank), errors="coerce", utc=True, format="ISO8601")
+        numbers = (dates - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)
+    elif values.dtype.kind == "m":
+        numbers = values / pd.Timedelta(days=1)
+    else:
+        numbers = pd.to_numeric(values.astype(object).mask(blank) if blank.any() else values, errors="coerce")
+    array = numbers.to_numpy(dtype=float, na_value=np.nan)
+    refuse_rows(values, np.isnan(array) & ~blank, f"is not a {kind}, as it was in the log,")
+    refuse_rows(values, np.isinf(array), "is infinite")
+    return array
+
+
+def _words(values: pd.Series) -> pd.Series:
+    # 3 and 3.0 are one category: a gap in a column is enough to turn its integers into floats.
+    codes, distinct = pd.factorize(values)
+    words = [fold(int(v) if isinstance(v, float) and v.is_integer() else v) for v in distinct]
+    return pd.Series(np.array([*words, ""], dtype=object)[codes])
+
+
+@dataclass(frozen=True)
+class _Column:
+    name: Any
+    kind: str  # "number", "date" or "category"
+    fill: float = 0.0
+    has_gaps: bool = False
+    categories: tuple[str, ...] = ()
+
+    @classmethod
+    def learn(cls, name: Any, values: pd.Series) -> "_Column":
+        inferred = pd.api.types.infer_dtype(values, skipna=True)
+        if inferred in ("datetime64", "datetime", "date"):
+            kind = "date"
+        elif values.dtype.kind in "biufm" or inferred in (
+            "integer",
+            "floating",
+            "mixed-integer-float",
+            "decimal",
+        ):
+            kind = "number"
+        else:
+            common = _words(values).value_counts().sort_index().nlargest(MAX_CATEGORIES)
+            return cls(name, "category", categories=tuple(sorted(common.index)))
+        numbers = _numbers(values.rename(f"context column {name!r}"), kind)
+        gaps = np.isnan(numbers)
+        return cls(name, kind, 0.0 if gaps.all() else float(np.median(numbers[~gaps])), bool(gaps.any()))
+
+    def encode(self, values: pd.Series) -> np.ndarray:
+        if self.kind == "category":
+            return pd.Index(self.categories).get_indexer(_words(values))[:, None] == np.arange(
+                len(self.categories)
+            )
+        numbers = _numbers(values.rename(f"context column {self.name!r}"), self.kind)
+        gaps = np.isnan(numbers)
+        parts = [np.where(gaps, self.fill, numbers)]
+        if self.kind == "date":
+            parts += [wave(2 * np.pi * parts[0] / days) for days in (7, 365.25) for wave in (np.sin, np.cos)]
+        return np.column_stack([*parts, gaps] if self.has_gaps else parts)
+
+
+class Encoder:
+    """Numbers stay, gaps get the median and a flag, text is one-hot, dates gain weekly and yearly waves."""
+
+    def __init__(self, table: Any) -> None:
+        self.width = table.shape[1]
+        self.named = isinstance(table, pd.DataFrame)
+        self.sparse = sparse.issparse(table)
+        self.columns: list[_Column] = []
+        if self.named or not (self.sparse or np.isfinite(table).all()):
+            self.columns = [_Column.learn(name, values) for name, values in pd.DataFrame(table).items()]
+        elif not self.sparse:
+            self.fill = np.median(table[:: max(1, len(table) // 2000)], axis=0)
+
+    def __call__(self, context: Any) -> Matrix:
+        table = as_table(context)
+        if self.named and isinstance(context, pd.DataFrame | pd.Series):
+            absent = [c.name for c in self.columns if c.name not in table.columns]
+            if absent:
+                raise ValueError(f"context lacks the columns {listing(absent)}, which the log had.")
+            table = table[[c.name for c in self.columns]]
+        if table.shape[1] != self.width:
+            raise ValueError(f"context has {table.shape[1]} features, but the log had {self.width}.")
+        if self.sparse:
+            return table if sparse.issparse(table) else as_table(sparse.csr_matrix(np.asarray(table, float)))
+        if sparse.issparse(table):
+            table = table.toarray()
+        if not self.columns and isinstance(table, np.ndarray) and np.isfinite(table).all():
+            return table
+        columns = self.columns or [_Column(i, "number", fill) for i, fill in enumerate(self.fill)]
+        frame = pd.DataFrame(table)
+        return np.hstack([c.encode(frame.iloc[:, i]) for i, c in enumerate(columns)], dtype=float)
+
+
+@dataclass(frozen=True)
+class Scaler:
+    """Standardises dense features. Sparse ones only shrink into [-1, 1], which keeps their zeros."""
+
+    center: np.ndarray
+    scale: np.ndarray
+
+    @classmethod
+    def learn(cls, matrix: Matrix) -> "Scaler":
+        if sparse.issparse(matrix):
+            return cls(np.zeros(matrix.shape[1]), np.maximum(abs(matrix).max(axis=0).toarray().ravel(), 1.0))
+        spread = matrix.std(axis=0, dtype=float)
+        return cls(matrix.mean(axis=0, dtype=float), np.where(np.ptp(matrix, axis=0) > 0, spread, 1.0))
+
+    def __call__(self, matrix: Matrix) -> Matrix:
+        if sparse.issparse(matrix):
+            return sparse.csr_matrix(matrix @ sparse.diags(1 / self.scale), dtype=np.float32)
+        return ((matrix - self.center) / self.scale).astype(np.float32)

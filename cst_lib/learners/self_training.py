@@ -1,0 +1,171 @@
+"""Counterfactual Self-Training."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+from sklearn.base import clone
+
+from cst_lib.checks import check_choice, check_count, check_number
+from cst_lib.engine.cross_entropy import FactualLoss
+from cst_lib.engine.job import stream
+from cst_lib.engine.training import Training
+from cst_lib.features import Matrix
+from cst_lib.learners.base import OutcomeModel
+from cst_lib.learners.cell_classifier import CellClassifier
+from cst_lib.learners.direct import DirectMethod, UniformDM
+from cst_lib.learners.hsic import HSIC
+from cst_lib.learners.imputation import IMPUTATIONS, SelfTrainingLoss, impute
+from cst_lib.learners.neural import NeuralLearner, NeuralOutcomeModel
+from cst_lib.learners.plans import Plan
+from cst_lib.log import Log
+
+TEACHERS = {"dm": DirectMethod, "hsic": HSIC, "udm": UniformDM}
+CONSISTENCY_WEIGHTS = (0.01, 0.1, 1.0, 10.0)
+
+
+class CST(NeuralOutcomeModel):
+    """Counterfactual Self-Training: impute the outcomes of the actions not taken, and train on all of them.
+
+    Parameters
+    ----------
+    imputation : "random", "argmax" or "soft"
+        Draw each pseudo-label from the model, take the likeliest, or use the probabilities themselves.
+    schedule : "step" or "round", optional
+        "step" imputes afresh at every gradient step from a random start, which gives the paper's tables.
+        "round" is Algorithm 1 as written: fit the logged outcomes, then impute and retrain in turn.
+        The default is "step", unless there is a ``teacher`` or an ``estimator``.
+    max_rounds : int
+    tol : float
+        Rounds end once the predicted probabilities of the logged contexts move by less, on average.
+    round_epochs : int, optional
+        Epochs in each round. The default is that of ``training``.
+    teacher : "dm", "hsic", "udm" or an unfitted outcome model, optional
+        Labels the first round. Each round then trains a fresh student, as in the AAAI 2022 version.
+    consistency : number, list of numbers or "auto"
+        The weight of that version's adversarial consistency loss, for dense contexts. From a list, the
+        best on a held-out fifth of the logged rows is used. "auto" is 0.01, 0.1, 1, 10.
+    estimator : scikit-learn classifier, optional
+        Replaces the network. It sees the features and the one-hot action, in one row for each cell.
+
+    Attributes
+    ----------
+    history_ : DataFrame
+        The training and held-out loss of each epoch and round. Empty with an ``estimator``.
+    changes_ : list of float
+        How far each round moved the probabilities.
+    converged_ : bool or None
+        Whether the rounds ended by ``tol``. None when imputing at every step.
+    consistency_ : float
+    """
+
+    def __init__(
+        self,
+        imputation: str = "random",
+        *,
+        schedule: str | None = None,
+        max_rounds: int = 10,
+        tol: float = 0.01,
+        round_epochs: int | None = None,
+        teacher: Any = None,
+        consistency: Any = 0.0,
+        estimator: Any = None,
+        training: Training | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.imputation = imputation
+        self.schedule = schedule
+        self.max_rounds = max_rounds
+        self.tol = tol
+        self.round_epochs = round_epochs
+        self.teacher = teacher
+        self.consistency = consistency
+        self.estimator = estimator
+        self.training = training
+        self.random_state = random_state
+
+    def _plan(self, log: Log, rows: np.ndarray) -> Plan[None]:
+        in_rounds = self._check_settings(log)
+        self._classifier: CellClassifier | None = None
+        self.changes_: list[float] = []
+        self.converged_: bool | None = None
+        self.consistency_ = yield from self._choose(
+            "consistency", CONSISTENCY_WEIGHTS, log, rows, folds=5, used=1
+        )
+        if not in_rounds:
+            yield from self._self_train(log, rows, self.imputation, {})
+            return
+        proba = yield from self._first_guess(log, rows)
+        for number in range(1, self.max_rounds + 1):
+            yield from self._retrain(log, rows, self._pseudo_labels(proba, number), number)
+            previous, proba = proba, self._proba(log._features)
+            self.changes_.append(float(np.abs(proba - previous)[rows].sum(axis=2).mean() / 2))
+            self.converged_ = self.changes_[-1] < self.tol
+            if self.converged_:
+                break
+
+    def _check_settings(self, log: Log) -> bool:
+        """Whether to train in rounds."""
+        check_choice("imputation", self.imputation, IMPUTATIONS)
+        check_choice("schedule", self.schedule, [None, "step", "round"])
+        check_count("max_rounds", self.max_rounds)
+        check_number("tol", self.tol)
+        if self.round_epochs is not None:
+            check_count("round_epochs", self.round_epochs)
+        if not isinstance(self.teacher, OutcomeModel | None):
+            check_choice("teacher, unless it is an outcome model,", self.teacher, list(TEACHERS))
+        needs_rounds = self.teacher is not None or self.estimator is not None
+        if needs_rounds and self.schedule == "step":
+            raise ValueError("A teacher or an estimator needs schedule='round'.")
+        if np.any(self.consistency != 0) and (self.estimator is not None or sparse.issparse(log._features)):
+            raise ValueError("The consistency loss needs a network and a dense context.")
+        return needs_rounds or self.schedule == "round"
+
+    def _first_guess(self, log: Log, rows: np.ndarray) -> Plan[np.ndarray]:
+        if self.teacher is None:
+            if self.estimator is None:
+                yield from self._train_outcomes(log, rows, FactualLoss(len(log.actions)))
+            else:
+                self._classifier = CellClassifier(self.estimator, self._seed).fit(log, rows)
+            return self._proba(log._features)
+        teacher = TEACHERS[self.teacher]() if isinstance(self.teacher, str) else clone(self.teacher)
+        if teacher.random_state is None:
+            teacher.random_state = self._seed
+        if isinstance(teacher, NeuralLearner):
+            teacher.training = teacher.training or self.training
+            yield from teacher._fit_plan(log, rows)
+        else:
+            teacher.fit(log._take(rows))
+        return teacher._proba(log._features)
+
+    def _pseudo_labels(self, proba: np.ndarray, number: int) -> np.ndarray:
+        """(rows, classes - 1, actions), from probabilities of shape (rows, actions, classes)."""
+        uniform = torch.from_numpy(stream(self._seed, "labels", number).random(proba.shape[:2]))
+        later_classes = torch.from_numpy(proba[..., 1:]).mT
+        return impute(later_classes[..., None], self.imputation, uniform[..., None])[..., 0].numpy()
+
+    def _retrain(self, log: Log, rows: np.ndarray, labels: np.ndarray, number: int) -> Plan[None]:
+        if self.estimator is not None:
+            self._classifier = CellClassifier(self.estimator, self._seed).fit(log, rows, labels)
+            return
+        training = self.training or Training()
+        training = replace(training, epochs=self.round_epochs or training.epochs)
+        start = self._network if self.teacher is None else None
+        yield from self._self_train(
+            log, rows, None, {"labels": labels}, stage=number, start=start, training=training
+        )
+
+    def _self_train(
+        self, log: Log, rows: np.ndarray, imputation: str | None, columns: dict[str, np.ndarray], **more: Any
+    ) -> Plan[None]:
+        if self.consistency_:
+            columns = columns | {"consistency": np.full((len(log), 1, 1), self.consistency_)}
+        loss = SelfTrainingLoss(
+            len(log.actions), imputation, log._features.shape[1] if self.consistency_ else 0
+        )
+        yield from self._train_outcomes(log, rows, loss, columns, **more)
+
+    def _proba(self, features: Matrix) -> np.ndarray:
+        return self._classifier.proba(features) if self._classifier else super()._proba(features)
