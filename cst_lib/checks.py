@@ -28,9 +28,7 @@ def nearest(name: object, names: Iterable[Any]) -> str:
     """A hint for a name that was not found."""
     known = {fold(other): other for other in names}
     close = difflib.get_close_matches(fold(name), known, n=3, cutoff=0.5)
-    return (
-        f"Nearest: {listing(known[c] for c in close)}." if close else f"Found: {listing(known.values(), 12)}."
-    )
+    return f"Nearest: {listing(known[c] for c in close)}." if close else f"Found: {listing(known.values(), 12)}."
 
 
 def column(values: Any, role: str) -> pd.Series:

@@ -17,9 +17,7 @@ MAX_CATEGORIES = 100  # for each column; rarer ones are treated like a category 
 def as_table(context: Any) -> Any:
     """A DataFrame, a CSR matrix or a two-dimensional float array."""
     if sparse.issparse(context):
-        matrix = sparse.csr_matrix(
-            context, dtype=np.float32 if context.dtype == np.float32 else float, copy=True
-        )
+        matrix = sparse.csr_matrix(context, dtype=np.float32 if context.dtype == np.float32 else float, copy=True)
         matrix.sum_duplicates()
         if not np.isfinite(matrix.data).all():
             raise ValueError("A sparse context cannot hold missing or infinite values.")
@@ -95,9 +93,7 @@ class _Column:
 
     def encode(self, values: pd.Series) -> np.ndarray:
         if self.kind == "category":
-            return pd.Index(self.categories).get_indexer(_words(values))[:, None] == np.arange(
-                len(self.categories)
-            )
+            return pd.Index(self.categories).get_indexer(_words(values))[:, None] == np.arange(len(self.categories))
         numbers = _numbers(values.rename(f"context column {self.name!r}"), self.kind)
         gaps = np.isnan(numbers)
         parts = [np.where(gaps, self.fill, numbers)]

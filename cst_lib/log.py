@@ -68,9 +68,7 @@ class Log:
         self._notes: list[str] = []
         unlogged = np.bincount(self._action_index, minlength=len(self.actions)) == 0
         if unlogged.any():
-            self._note(
-                f"Never logged: action {listing(self.actions[unlogged])}. The log says nothing about it."
-            )
+            self._note(f"Never logged: action {listing(self.actions[unlogged])}. The log says nothing about it.")
         if self.propensity is not None:
             weight = self.propensity.min() / self.propensity
             if weight.sum() < 2 and self.propensity.min() < 0.01 and len(self) > 1:
@@ -152,9 +150,7 @@ class LabelSetLog:
         return len(self.loss)
 
     def __repr__(self) -> str:
-        return (
-            f"LabelSetLog({len(self)} rows, {self.context.shape[1]} features, {self.action.shape[1]} labels)"
-        )
+        return f"LabelSetLog({len(self)} rows, {self.context.shape[1]} features, {self.action.shape[1]} labels)"
 
 
 def check_rows(**parts: Any) -> None:
@@ -167,28 +163,20 @@ def check_rows(**parts: Any) -> None:
             raise ValueError(f"{name} must hold one value for each row, not {part!r}.")
         lengths[name] = part.shape[0] if hasattr(part, "shape") else len(part)
     if len(set(lengths.values())) > 1:
-        raise ValueError(
-            "The lengths differ: " + ", ".join(f"{k} has {n} rows" for k, n in lengths.items()) + "."
-        )
+        raise ValueError("The lengths differ: " + ", ".join(f"{k} has {n} rows" for k, n in lengths.items()) + ".")
     if not lengths["context"]:
         raise ValueError("The log is empty: it has no rows.")
     if getattr(parts["context"], "shape", ())[1:] == (0,):
         raise ValueError("context has no features. Pass a column of ones to learn without any.")
-    indexed = [
-        (name, part.index) for name, part in parts.items() if isinstance(part, pd.Series | pd.DataFrame)
-    ]
+    indexed = [(name, part.index) for name, part in parts.items() if isinstance(part, pd.Series | pd.DataFrame)]
     for name, index in indexed[1:]:
         if not index.equals(indexed[0][1]) and index.isin(indexed[0][1]).all():
-            raise ValueError(
-                f"{name} and {indexed[0][0]} have the same index in different orders. Align them."
-            )
+            raise ValueError(f"{name} and {indexed[0][0]} have the same index in different orders. Align them.")
 
 
 def read_propensity(propensity: Any) -> np.ndarray:
     series = column(propensity, "propensity")
-    refuse_rows(
-        series, is_blank(series), "is missing", "Give one for every row, or none to have them estimated."
-    )
+    refuse_rows(series, is_blank(series), "is missing", "Give one for every row, or none to have them estimated.")
     values = pd.to_numeric(series, errors="coerce").to_numpy(dtype=float, copy=True)
     refuse_rows(series, np.isnan(values), "is not a number")
     rule = "It must be a probability in (0, 1]."
@@ -207,9 +195,7 @@ def effective_rows(weight: np.ndarray) -> float:
 
 
 def no_payoff(classes: np.ndarray) -> ValueError:
-    return ValueError(
-        f"The outcomes {listing(classes)} have no numeric value. Give the log a payoff function."
-    )
+    return ValueError(f"The outcomes {listing(classes)} have no numeric value. Give the log a payoff function.")
 
 
 def _read_actions(action: pd.Series, declared: Any) -> tuple[np.ndarray, np.ndarray]:

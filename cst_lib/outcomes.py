@@ -27,9 +27,7 @@ class Outcomes:
 
 
 def read_outcomes(outcome: pd.Series, success: Any) -> Outcomes:
-    refuse_rows(
-        outcome, is_blank(outcome), "is missing", "A missing outcome is not a failure: fill or drop it."
-    )
+    refuse_rows(outcome, is_blank(outcome), "is missing", "A missing outcome is not a failure: fill or drop it.")
     codes, distinct = pd.factorize(outcome)
     labels = np.array(distinct.tolist(), dtype=object)
     words = [fold(label) for label in labels]
@@ -103,9 +101,7 @@ def payoffs(
     if payoff == "revenue":
         factor = pd.to_numeric(pd.Series(actions), errors="coerce").to_numpy(dtype=float)
         if np.isnan(factor).any():
-            raise ValueError(
-                f"payoff='revenue' needs numeric actions, not {listing(actions[np.isnan(factor)])}."
-            )
+            raise ValueError(f"payoff='revenue' needs numeric actions, not {listing(actions[np.isnan(factor)])}.")
     if outcomes.class_values.dtype == object:
         return None
     return np.outer(factor, outcomes.class_values), factor[action_index] * outcomes.row_values

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from conftest import random_log
+from helpers import random_log
 from scipy import sparse
 from torch import nn
 from torch.nn import functional
@@ -17,9 +17,7 @@ SEED, ROWS, ACTIONS, BATCH = 3, 50, 3, 32
 
 
 def settings(**changes):
-    return cst.Training.paper(
-        **{"epochs": 3, "learning_rate": 0.2, "hidden": (16, 8), "batch_size": BATCH} | changes
-    )
+    return cst.Training.paper(**{"epochs": 3, "learning_rate": 0.2, "hidden": (16, 8), "batch_size": BATCH} | changes)
 
 
 def plain_fit(log, outputs, training, loss, draws=0):
@@ -83,9 +81,7 @@ def equation_1(imputation):
     return loss
 
 
-@pytest.mark.parametrize(
-    "training", [settings(epochs=1, batch_size=ROWS), settings()], ids=["one step", "epochs"]
-)
+@pytest.mark.parametrize("training", [settings(epochs=1, batch_size=ROWS), settings()], ids=["one step", "epochs"])
 @pytest.mark.parametrize("imputation", ["random", "argmax", "soft"])
 def test_cst_follows_equation_1(imputation, training):
     log = random_log(ROWS)
@@ -101,9 +97,7 @@ def test_cst_follows_equation_1(imputation, training):
 def test_optimisers_match_torch(training):
     log = random_log(ROWS)
     model = cst.DirectMethod(training=training, random_state=SEED).fit(log)
-    assert_same(
-        model, *plain_fit(log, ACTIONS, training, lambda net, x, a, y, u, rows: factual(net, x, a, y))
-    )
+    assert_same(model, *plain_fit(log, ACTIONS, training, lambda net, x, a, y, u, rows: factual(net, x, a, y)))
 
 
 def test_three_classes_follow_softmax_cross_entropy():
@@ -126,9 +120,7 @@ def test_uniform_dm_weights_by_inverse_propensity():
     log = random_log(ROWS, propensity=propensity)
     weight = torch.tensor(1 / (ACTIONS * propensity)).float()
     model = cst.UniformDM(training=settings(), random_state=SEED).fit(log)
-    plain = plain_fit(
-        log, ACTIONS, settings(), lambda net, x, a, y, u, rows: factual(net, x, a, y, weight[rows])
-    )
+    plain = plain_fit(log, ACTIONS, settings(), lambda net, x, a, y, u, rows: factual(net, x, a, y, weight[rows]))
     assert_same(model, *plain)
 
 

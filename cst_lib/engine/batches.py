@@ -18,9 +18,7 @@ class Feeder:
         self.device = device
         self.sparse = sparse.issparse(jobs[0].features)
         shared = {id(job.features): job.features for job in jobs}
-        scalers = {
-            key: Scaler.learn(m) if jobs[0].training.scale_features else None for key, m in shared.items()
-        }
+        scalers = {key: Scaler.learn(m) if jobs[0].training.scale_features else None for key, m in shared.items()}
         self.scalers = [scalers[id(job.features)] for job in jobs]
         blocks = [scaler(shared[key]) if scaler else shared[key] for key, scaler in scalers.items()]
         starts = dict(zip(shared, np.cumsum([0] + [block.shape[0] for block in blocks]), strict=False))
@@ -79,8 +77,5 @@ class Feeder:
             shifted = part.indices + np.repeat(offsets, np.diff(part.indptr[::size]))
             blocks = sparse.csr_matrix((part.data, shifted, part.indptr), (replicas * size, replicas * width))
             yield SparseInput(
-                *(
-                    SparseRows(*map(self._send, (m.indices, m.indptr, m.data)))
-                    for m in (blocks, blocks.tocsc())
-                )
+                *(SparseRows(*map(self._send, (m.indices, m.indptr, m.data))) for m in (blocks, blocks.tocsc()))
             )

@@ -47,12 +47,8 @@ class FactualLoss(Loss):
         logged = batch.columns["action"].expand_as(outcome)
         weight = batch.columns["weight"] * batch.share[:, None]
         chosen = logits.gather(2, logged)
-        gradient = torch.zeros_like(logits).scatter_(
-            2, logged, (probabilities(chosen) - outcome).mul_(weight)
-        )
-        return cross_entropy(chosen, outcome).mul_(weight).sum((1, 2, 3)), Pass(
-            activations, gradient.flatten(1, 2)
-        )
+        gradient = torch.zeros_like(logits).scatter_(2, logged, (probabilities(chosen) - outcome).mul_(weight))
+        return cross_entropy(chosen, outcome).mul_(weight).sum((1, 2, 3)), Pass(activations, gradient.flatten(1, 2))
 
     def __call__(self, stack: Stack, batch: Batch) -> tuple[Tensor, list[Pass]]:
         loss, step = self.factual(stack, batch)

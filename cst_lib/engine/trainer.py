@@ -80,9 +80,7 @@ class Trainer:
         # For SGD the gradient buffer is the momentum buffer.
         keep = self.training.momentum if self.training.optimizer == "sgd" else 0.0
         losses = []
-        for batch in self.feeder.batches(
-            orders, self.training.batch_size, self.uniform_rngs, self.loss.draws()
-        ):
+        for batch in self.feeder.batches(orders, self.training.batch_size, self.uniform_rngs, self.loss.draws()):
             loss, passes = self.loss(self.stack, batch)
             for number, step in enumerate(passes):
                 self.stack.backward(step, keep=1.0 if number else keep)

@@ -86,7 +86,5 @@ def resolve_device(name: str | None) -> torch.device:
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     device = _parse_device(name)
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise ValueError(
-            f"Device {name!r} is not available: torch sees {torch.cuda.device_count()} CUDA devices."
-        )
+        raise ValueError(f"Device {name!r} is not available: torch sees {torch.cuda.device_count()} CUDA devices.")
     return device

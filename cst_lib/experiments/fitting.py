@@ -37,9 +37,7 @@ def fit_and_score(
 def score_models(
     dataset: str, problems: dict[int, Problem], models: dict[str, Any], device: str, step: float | None = None
 ) -> list[Row]:
-    fits = {
-        (method, seed): prepared(model, seed, device) for method, model in models.items() for seed in problems
-    }
+    fits = {(method, seed): prepared(model, seed, device) for method, model in models.items() for seed in problems}
     fit_many(fits.values(), [problems[seed].log for _, seed in fits])
     rows = []
     for (method, seed), model in fits.items():
@@ -59,15 +57,11 @@ def _curves(dataset: str, method: str, seed: int, problem: Problem, model: Any) 
     rows = []
     for epoch, proba in model.staged_predict_proba(problem.test_context):
         test_loss = metrics.soft_margin(proba[..., 1], problem.test_outcome)
-        rows += rows_of(
-            dataset, method, seed, {"training_loss": training_loss[epoch], "test_loss": test_loss}, epoch
-        )
+        rows += rows_of(dataset, method, seed, {"training_loss": training_loss[epoch], "test_loss": test_loss}, epoch)
     return rows
 
 
-def score_references(
-    dataset: str, *, device: str, seeds: Sequence[int], rows: int | None = None
-) -> list[Row]:
+def score_references(dataset: str, *, device: str, seeds: Sequence[int], rows: int | None = None) -> list[Row]:
     found = []
     for seed in seeds:
         problem = make_problem(dataset, seed, rows)

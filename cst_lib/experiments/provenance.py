@@ -17,9 +17,7 @@ def commit() -> str | None:
     """The library's commit, marked if its code has changed since. None outside a checkout."""
 
     def git(*words: str) -> str:
-        return subprocess.run(
-            ["git", *words], cwd=PACKAGE, capture_output=True, text=True, check=True
-        ).stdout.strip()
+        return subprocess.run(["git", *words], cwd=PACKAGE, capture_output=True, text=True, check=True).stdout.strip()
 
     try:
         changed = "+changes" if git("status", "--porcelain", ".") else ""

@@ -54,9 +54,7 @@ def run(
         tasks = experiment.plan(profile, dict.fromkeys(datasets) if datasets else None)
         waiting = [task for task in tasks if task.fingerprint(device) not in finished]
         if not waiting:
-            _say(
-                f"{experiment.name}: every row is already in {store.csv}. Use --force to compute them again."
-            )
+            _say(f"{experiment.name}: every row is already in {store.csv}. Use --force to compute them again.")
         if not scheduler:  # a cluster's workers find the data for themselves
             waiting = _with_data(waiting, named=bool(datasets))
         if waiting:
@@ -104,11 +102,7 @@ def _compute(
     started, name = time.perf_counter(), datetime.now(UTC).isoformat(timespec="milliseconds")
     about = {"commit": provenance.commit(), "versions": provenance.versions(), "device": device}
     about_workers = {"jobs": None if scheduler else jobs}
-    stream = (
-        workers.on_cluster(tasks, device, scheduler, timed)
-        if scheduler
-        else workers.locally(tasks, device, jobs)
-    )
+    stream = workers.on_cluster(tasks, device, scheduler, timed) if scheduler else workers.locally(tasks, device, jobs)
     for done in tqdm(stream, store.record["experiment"], len(tasks), unit="task", disable=not progress):
         store.record["runs"][name] = {
             **about,

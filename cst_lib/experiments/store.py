@@ -30,9 +30,7 @@ class Store:
             "tasks": {},
         }
         if self.csv.exists() and not self.json.exists():
-            raise ValueError(
-                f"{self.csv} has no {self.json.name} beside it. Restore that, or use another folder."
-            )
+            raise ValueError(f"{self.csv} has no {self.json.name} beside it. Restore that, or use another folder.")
         if self.json.exists():
             self._read()
 
@@ -43,18 +41,14 @@ class Store:
                 raise ValueError(f"format {record['format_version']} needs a newer cst-lib")
             self.record = {key: record[key] for key in self.record}
         except (ValueError, KeyError, TypeError) as error:
-            raise ValueError(
-                f"Cannot read {self.json}: {error!r}. Restore it, or use another folder."
-            ) from error
+            raise ValueError(f"Cannot read {self.json}: {error!r}. Restore it, or use another folder.") from error
         if self.csv.exists():
             try:
                 self.rows = pd.read_csv(self.csv, dtype={"seed": int, "value": float, "step": float})[COLUMNS]
                 if self.rows["task"].isna().any():
                     raise ValueError("a row is cut short")
             except (ValueError, KeyError) as error:
-                raise ValueError(
-                    f"Cannot read {self.csv}: {error!r}. Restore it, or use another folder."
-                ) from error
+                raise ValueError(f"Cannot read {self.csv}: {error!r}. Restore it, or use another folder.") from error
 
     def finished(self) -> set[str]:
         """The tasks that have all their rows."""
@@ -74,9 +68,7 @@ class Store:
 
     def add(self, fingerprint: str, rows: list[Row], details: dict[str, Any]) -> None:
         tasks = self.record["tasks"]
-        self.retire(
-            [key for key, task in tasks.items() if task["name"] != details["name"] and key != fingerprint]
-        )
+        self.retire([key for key, task in tasks.items() if task["name"] != details["name"] and key != fingerprint])
         self.record["tasks"][fingerprint] = {**details, "rows": len(rows)}
         self.rows = pd.concat([self.rows, as_frame(rows).assign(task=fingerprint)], ignore_index=True)
         self.save()

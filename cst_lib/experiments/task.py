@@ -23,23 +23,17 @@ class Row(NamedTuple):
     step: float | None = None  # the position on a curve: an epoch, a log size, a level of overlap
 
 
-def rows_of(
-    dataset: str, method: str, seed: int, scores: dict[str, float], step: float | None = None
-) -> list[Row]:
+def rows_of(dataset: str, method: str, seed: int, scores: dict[str, float], step: float | None = None) -> list[Row]:
     return [Row(dataset, method, seed, metric, float(value), step) for metric, value in scores.items()]
 
 
 class Task:
     """`function(dataset, device=..., **arguments)`. The arguments must hold every setting that matters."""
 
-    def __init__(
-        self, dataset: str, label: str, function: Callable[..., list[Row]], **arguments: Any
-    ) -> None:
+    def __init__(self, dataset: str, label: str, function: Callable[..., list[Row]], **arguments: Any) -> None:
         self.dataset, self.function, self.arguments = dataset, function, arguments
         self.name = f"{dataset}: {label}"
-        self.settings = json.dumps(
-            {"function": function.__name__, **arguments}, default=_describe, sort_keys=True
-        )
+        self.settings = json.dumps({"function": function.__name__, **arguments}, default=_describe, sort_keys=True)
 
     def fingerprint(self, device: str) -> str:
         """Rows are reused only under the same fingerprint."""
@@ -60,9 +54,7 @@ class Experiment:
 
     def plan(self, profile: str, datasets: Iterable[str] | None = None) -> list[Task]:
         return [
-            task
-            for name in (self.datasets if datasets is None else datasets)
-            for task in self.tasks(name, profile)
+            task for name in (self.datasets if datasets is None else datasets) for task in self.tasks(name, profile)
         ]
 
 
@@ -72,9 +64,7 @@ def _describe(value: Any) -> Any:
     if isinstance(value, BaseEstimator):
         # Only what differs from the defaults, so that a new keyword does not outdate stored rows.
         defaults = inspect.signature(type(value)).parameters
-        changed = {
-            k: v for k, v in value.get_params(deep=False).items() if repr(v) != repr(defaults[k].default)
-        }
+        changed = {k: v for k, v in value.get_params(deep=False).items() if repr(v) != repr(defaults[k].default)}
         return {"class": type(value).__name__, **changed}
     raise TypeError(f"A task cannot record a {type(value).__name__} among its settings.")
 

@@ -19,9 +19,7 @@ class Learner(BaseEstimator):
         if not isinstance(log, Log):
             raise ValueError(f"{type(self).__name__} is fitted on a Log, not on a {type(log).__name__}.")
         if len(log.classes) < 2:
-            raise ValueError(
-                f"Every outcome is the same ({listing(log.classes)}), so there is nothing to learn."
-            )
+            raise ValueError(f"Every outcome is the same ({listing(log.classes)}), so there is nothing to learn.")
         self.actions_, self.classes_ = log.actions, log.classes
         self._encoder = log._encoder
         self._payoff_table = log._payoffs and log._payoffs[0]
@@ -71,9 +69,7 @@ class OutcomeModel(Learner):
 
     def _validation_loss(self, log: Log, rows: np.ndarray) -> float:
         proba = uncertain(self._proba(log._features[rows]))
-        return float(
-            -np.log(proba[np.arange(len(rows)), log._action_index[rows], log._class_index[rows]]).mean()
-        )
+        return float(-np.log(proba[np.arange(len(rows)), log._action_index[rows], log._class_index[rows]]).mean())
 
 
 def uncertain(proba: np.ndarray) -> np.ndarray:

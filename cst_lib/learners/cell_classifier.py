@@ -38,17 +38,13 @@ class CellClassifier:
         weight = np.concatenate([1 - labels[rows].sum(axis=1, keepdims=True), labels[rows]], axis=1)
         weight[np.arange(len(rows)), :, action] = np.eye(self.classes)[outcome]
         row, outcome, action = np.nonzero(weight > 0)
-        width = (
-            features.nnz / len(rows) + 1 if sparse.issparse(features) else features.shape[1] + self.actions
-        )
+        width = features.nnz / len(rows) + 1 if sparse.issparse(features) else features.shape[1] + self.actions
         if len(row) * width > MAX_NUMBERS:
             raise ValueError(
                 f"The estimator would need {len(row):,} rows of {width:.0f} numbers, over the limit of "
                 f"{MAX_NUMBERS:,} numbers. Use fewer rows, or leave estimator out to use the network."
             )
-        self.estimator.fit(
-            self._design(features[row], action), outcome, **self._weights(weight[row, outcome, action])
-        )
+        self.estimator.fit(self._design(features[row], action), outcome, **self._weights(weight[row, outcome, action]))
         return self
 
     def _weights(self, weight: np.ndarray) -> dict[str, np.ndarray]:
@@ -58,9 +54,7 @@ class CellClassifier:
         while isinstance(final, Pipeline):
             prefix, final = f"{prefix}{final.steps[-1][0]}__", final.steps[-1][1]
         if not has_fit_parameter(final, "sample_weight"):
-            raise ValueError(
-                f"Soft imputation needs sample_weight, which {type(final).__name__} does not take."
-            )
+            raise ValueError(f"Soft imputation needs sample_weight, which {type(final).__name__} does not take.")
         return {f"{prefix}sample_weight": weight}
 
     def proba(self, features: Matrix) -> np.ndarray:

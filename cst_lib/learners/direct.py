@@ -37,6 +37,4 @@ class UniformDM(DirectMethod):
 
     def _plan(self, log: Log, rows: np.ndarray) -> Plan[None]:
         weight = 1 / (len(log.actions) * np.asarray(with_propensity(log, self._seed).propensity))
-        yield from self._train_outcomes(
-            log, rows, FactualLoss(len(log.actions)), {"weight": weight[:, None, None]}
-        )
+        yield from self._train_outcomes(log, rows, FactualLoss(len(log.actions)), {"weight": weight[:, None, None]})

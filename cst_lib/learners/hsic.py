@@ -21,9 +21,7 @@ PENALTIES = (0.01, 0.1, 1.0, 10.0, 100.0)
 BANDWIDTH = 0.25  # the RBF kernel is exp(-squared distance / BANDWIDTH)
 
 
-def hsic(
-    hidden: Tensor, one_hot: Tensor, share: Tensor, kernel: str, weight: Tensor
-) -> tuple[Tensor, Tensor]:
+def hsic(hidden: Tensor, one_hot: Tensor, share: Tensor, kernel: str, weight: Tensor) -> tuple[Tensor, Tensor]:
     """weight x trace(K H L H) / (n - 1)^2 for each replica, and its gradient at `hidden`.
 
     L is 1 for two rows with the same action. After centring, any RBF kernel on one-hot actions is a
@@ -96,6 +94,4 @@ class HSIC(NeuralOutcomeModel):
         check_choice("kernel", self.kernel, ["rbf", "linear"])
         self.penalty_ = yield from self._choose("penalty", PENALTIES, log, rows, self.folds)
         penalty = np.full((len(log), 1), self.penalty_)
-        yield from self._train_outcomes(
-            log, rows, HSICLoss(len(log.actions), self.kernel), {"penalty": penalty}
-        )
+        yield from self._train_outcomes(log, rows, HSICLoss(len(log.actions), self.kernel), {"penalty": penalty})

@@ -21,9 +21,7 @@ def impute(proba: Tensor, imputation: str, uniform: Tensor | None) -> Tensor:
         if proba.shape[1] == 1:
             return proba.round()
         best = torch.cat([1 - proba.sum(1, keepdim=True), proba], 1).argmax(1, keepdim=True)
-        return (best == torch.arange(1, proba.shape[1] + 1, device=proba.device)[:, None, None]).to(
-            proba.dtype
-        )
+        return (best == torch.arange(1, proba.shape[1] + 1, device=proba.device)[:, None, None]).to(proba.dtype)
     assert uniform is not None
     if proba.shape[1] == 1:
         return (uniform[:, None] < proba).to(proba.dtype)

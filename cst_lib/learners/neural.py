@@ -111,9 +111,7 @@ class NeuralLearner(Learner):
         )
         means = self.validation_.groupby(name)["loss"].mean()
         if np.isinf(means).all():
-            raise DivergenceError(
-                f"The loss diverged at every {name}. Lower learning_rate, or scale the features."
-            )
+            raise DivergenceError(f"The loss diverged at every {name}. Lower learning_rate, or scale the features.")
         return float(means.idxmin())
 
     def _trial(self, setting: dict[str, float], log: Log, train: np.ndarray, held: np.ndarray) -> Plan[float]:

@@ -91,9 +91,7 @@ class CST(NeuralOutcomeModel):
         self._classifier: CellClassifier | None = None
         self.changes_: list[float] = []
         self.converged_: bool | None = None
-        self.consistency_ = yield from self._choose(
-            "consistency", CONSISTENCY_WEIGHTS, log, rows, folds=5, used=1
-        )
+        self.consistency_ = yield from self._choose("consistency", CONSISTENCY_WEIGHTS, log, rows, folds=5, used=1)
         if not in_rounds:
             yield from self._self_train(log, rows, self.imputation, {})
             return
@@ -153,18 +151,14 @@ class CST(NeuralOutcomeModel):
         training = self.training or Training()
         training = replace(training, epochs=self.round_epochs or training.epochs)
         start = self._network if self.teacher is None else None
-        yield from self._self_train(
-            log, rows, None, {"labels": labels}, stage=number, start=start, training=training
-        )
+        yield from self._self_train(log, rows, None, {"labels": labels}, stage=number, start=start, training=training)
 
     def _self_train(
         self, log: Log, rows: np.ndarray, imputation: str | None, columns: dict[str, np.ndarray], **more: Any
     ) -> Plan[None]:
         if self.consistency_:
             columns = columns | {"consistency": np.full((len(log), 1, 1), self.consistency_)}
-        loss = SelfTrainingLoss(
-            len(log.actions), imputation, log._features.shape[1] if self.consistency_ else 0
-        )
+        loss = SelfTrainingLoss(len(log.actions), imputation, log._features.shape[1] if self.consistency_ else 0)
         yield from self._train_outcomes(log, rows, loss, columns, **more)
 
     def _proba(self, features: Matrix) -> np.ndarray:

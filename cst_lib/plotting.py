@@ -1,0 +1,54 @@
+"""The book's look. Each method keeps one colour, from the colour-blind-safe sets of Okabe-Ito and Tol."""
+
+import matplotlib as mpl
+import pandas as pd
+
+BLUE, ORANGE, GREEN, RED, PINK, SKY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9"
+INDIGO, WINE, OLIVE, TEAL, GREY, BLACK = "#332288", "#882255", "#999933", "#44AA99", "#888888", "#222222"
+
+# A variant takes the colour of the longest name that its own begins with.
+COLORS = {
+    "DM": ORANGE,
+    "CST": BLUE,
+    "CST-AI": RED,
+    "CST + consistency": SKY,
+    "HSIC": PINK,
+    "UDM": OLIVE,
+    "BanditNet": WINE,
+    "SuperLearner": GREEN,
+    "POEM": INDIGO,
+    "Norm-POEM": TEAL,
+    "IPS": RED,
+    "SNIPS": TEAL,
+    "DR": BLUE,
+    "Additive DM": ORANGE,
+    "Oracle": BLACK,
+    "CRF": BLACK,
+}
+
+
+def color(method: str) -> str:
+    """Grey for the references that learn nothing."""
+    return COLORS.get(max((name for name in COLORS if method.startswith(name)), key=len, default=""), GREY)
+
+
+STYLE = {
+    "figure.figsize": (7, 3.2),
+    "figure.dpi": 110,
+    "figure.constrained_layout.use": True,
+    "font.size": 10,
+    "axes.titlesize": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.prop_cycle": mpl.cycler(color=[BLUE, ORANGE, GREEN, RED, PINK, SKY, INDIGO]),
+    "legend.frameon": False,
+    "legend.fontsize": 9,
+    "lines.markersize": 4.5,
+}
+
+
+def use_style() -> None:
+    mpl.rcParams.update(STYLE)  # type: ignore[arg-type]
+    # nbval compares a table's plain text, so none of it may be cut.
+    for option, value in {"width": 250, "max_columns": 30, "max_rows": 200, "max_colwidth": 200}.items():
+        pd.set_option(f"display.{option}", value)

@@ -1,0 +1,1 @@
+"""What the chapters use to load, tabulate and quote results. Internal to the book."""
