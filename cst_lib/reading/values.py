@@ -1,0 +1,282 @@
+"""From cells to numbers, dates and categories. Each distinct cell of a column is read once."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from decimal import Decimal
+from functools import cached_property
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from cst_lib.checks import listing, refuse_rows
+
+NO_VALUE = {"", "nan", "nat", "<na>", "#n/a", "#value!", "#div/0!", "#ref!", "#name?", "#num!", "#null!", "\\n"}
+MISSING = NO_VALUE | {"na", "n/a", "n.a.", "none", "null", "(null)", "nil", "missing", "-", "--", "–", "—", "?", "."}
+FLAGS = {"true": 1, "yes": 1, "false": 0, "no": 0}
+
+_CURRENCY = (
+    r"[A-Z]{0,2}\$|[¢£¥฿\u20a0-\u20c0]|kr\.?|zł|Kč|円|元"
+    r"|USD|EUR|GBP|JPY|CNY|CHF|CAD|AUD|NZD|INR|BRL|MXN|SEK|NOK|DKK|PLN|CZK|HUF|ZAR|KRW|SGD|HKD"
+)
+_SAME_CURRENCY = {"USD": "$", "US$": "$", "EUR": "€", "GBP": "£", "JPY": "¥", "INR": "₹"}
+_NUMBER = re.compile(
+    rf"(?P<sign>[-+]?) ?(?P<before>{_CURRENCY}|%)? ?(?P<inner>-?)(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?|\d+\.)"
+    rf"(?:[eE](?P<power>[-+]?\d{{1,3}}))?(?P<last>-?)(?: ?(?P<after>{_CURRENCY}|%)| (?P<unit>[^\W\d_]+))?"
+)
+_PLAIN = re.compile(r"-?\d+(\.\d+)?")
+# Groups of three digits, or India's groups of two, and then decimals.
+_DIGITS = {
+    mark: re.compile(rf"(\d*|[1-9]\d{{0,2}}([{group}' ])(?:\d{{3}}\2|\d\d,)*\d{{3}})(?:[{mark}](\d*))?")
+    for mark, group in (".,", ",.")
+}
+_TIME = r"(?P<time>(?:,? |T)\d{1,2}:\d\d.*)?"
+_YEAR_FIRST = re.compile(rf"(?P<year>\d{{4}})([-/.])(?P<a>\d\d?)\2(?P<b>\d\d?){_TIME}")
+_YEAR_LAST = re.compile(rf"(?!\d\.\d\d?\.\d\d$)(?P<a>\d\d?)([-/.]) ?(?P<b>\d\d?)\2 ?(?P<year>\d{{4}}|\d\d){_TIME}")
+_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+_MONTH = rf"(?P<month>{'|'.join(_MONTHS)})[a-z]{{0,6}}\.?"
+_DAY = r"(?P<b>\d\d?)(?:st|nd|rd|th|\.)?"
+_DATES = [_YEAR_FIRST, _YEAR_LAST] + [
+    re.compile(rf"(?:[a-z]{{3,9}},? )?{one}[-/ ]{other},?[-/ ](?P<year>\d{{4}}|\d\d){_TIME}", re.IGNORECASE)
+    for one, other in ((_DAY, _MONTH), (_MONTH, _DAY))
+]
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the user said about the file."""
+
+    decimal: str | None = None
+    dayfirst: bool | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+
+
+@dataclass(frozen=True)
+class Habits:
+    """How a file's unambiguous cells are written, which settles its ambiguous ones."""
+
+    separator: str | None = None
+    decimal: set[str] = field(default_factory=set)
+    dayfirst: set[bool] = field(default_factory=set)
+
+
+class _Number(NamedTuple):
+    point: float | None  # its value if the decimal mark is a point; None if it cannot be
+    comma: float | None
+    unit: str = ""  # a currency or "%"
+    word: str = ""  # any other unit, such as kg
+
+
+def tidy(cell: object) -> str:
+    """Text without stray spaces or invisible marks, and with one spelling for each accent and full-width letter."""
+    text = str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+    if not text.isascii():
+        text = re.sub("[\uff01-\uff5e]", lambda wide: chr(ord(wide[0]) - 0xFEE0), text)
+        text = unicodedata.normalize("NFC", re.sub("[\u200b\u200e\u200f\ufeff]", "", text))
+    return " ".join(text.split())
+
+
+def _number(cell: Any, text: str) -> _Number | None:
+    if isinstance(cell, Real | Decimal) or text.lower().lstrip("+-") in ("inf", "infinity"):
+        value = float(text if isinstance(cell, str) else cell)
+        return _Number(value, value)
+    plain = _PLAIN.fullmatch(text)
+    if plain and len(plain[1] or "") != 4:  # most cells, and three times as fast
+        return _Number(float(text), None if plain[1] else float(text))
+    text = text.replace("−", "-").replace("–", "-").replace("’", "'").removeprefix("'")
+    bracketed = re.fullmatch(rf"((?:{_CURRENCY})? ?)\((.*)\)(.*)", text) if "(" in text else None
+    match = _NUMBER.fullmatch("-" + "".join(bracketed.groups()) if bracketed else text)
+    if not match:
+        return None
+    sign = match["sign"] + match["inner"] + match["last"]
+    unit = match["before"] or match["after"] or ""
+    if len(sign) > 1 or (match["before"] and match["after"]) and match["before"] != "$":
+        return None
+    unit = match["after"] or unit  # "$5 CAD"
+    power = int(match["power"] or 0) - 2 * (unit == "%")
+    point, comma = (
+        float(f"{sign}0{re.sub('[^0-9]', '', parts[1])}.{parts[3] or 0}e{power}") if parts else None
+        for parts in (pattern.fullmatch(match["digits"]) for pattern in _DIGITS.values())
+    )
+    if point is None and comma is None or not match["digits"].isascii():
+        return None
+    return _Number(point, comma, _SAME_CURRENCY.get(unit, unit), (match["unit"] or "").casefold())
+
+
+class Cells:
+    """One column. The lists and masks here have an entry for each distinct cell, and `codes` maps rows to them."""
+
+    def __init__(self, values: pd.Series, role: str = "Feature") -> None:
+        self.raw = values
+        self.values = values.infer_objects().rename(f"{role} column {values.name!r}")
+        if values.dtype == object and self.values.dtype.kind == "f" and self.values.abs().max() > 2**53:
+            self.values = values.rename(self.values.name)
+        self.typed = self.values.dtype.kind in "biufmM"
+        self.categorical = isinstance(values.dtype, pd.CategoricalDtype)
+        try:
+            self.codes, distinct = pd.factorize(self.values, use_na_sentinel=False)
+        except (TypeError, NotImplementedError) as error:
+            raise ValueError(f"{self.values.name} holds lists or records, not single values. Leave it out.") from error
+        self.distinct = distinct
+        self.counts = np.bincount(self.codes)
+
+    @cached_property
+    def texts(self) -> list[str]:
+        return ["" if gap else tidy(c) for c, gap in zip(self.distinct.tolist(), self.distinct.isna(), strict=True)]
+
+    def among(self, words: Iterable[str]) -> np.ndarray:
+        known = set(words)
+        return np.array([text.casefold() in known for text in self.texts])
+
+    @cached_property
+    def filled(self) -> np.ndarray:
+        return np.asarray(self.distinct.notna()) if self.typed else ~self.among(MISSING)
+
+    @cached_property
+    def _numbers(self) -> list[_Number | None]:
+        found = list(map(_number, self.distinct.tolist(), self.texts))
+        found = [number if filled else None for number, filled in zip(found, self.filled, strict=True)]
+        if len({number.word for number in found if number}) > 1:  # "2 million" among plain numbers is not 2
+            return [None if number and number.word else number for number in found]
+        return found
+
+    @cached_property
+    def _dates(self) -> list[re.Match[str] | None]:
+        return [next(filter(None, (form.fullmatch(text) for form in _DATES)), None) for text in self.texts]
+
+    @cached_property
+    def is_number(self) -> np.ndarray:
+        return self.filled if self.typed else np.array([number is not None for number in self._numbers])
+
+    @property
+    def has_words(self) -> bool:
+        """Whether the numbers come with a unit, as in "12 months"."""
+        return not self.typed and any(number and number.word for number in self._numbers)
+
+    @cached_property
+    def kind(self) -> str:
+        """ "number", "date" or "category". A few stray words do not make a category: reading then refuses them."""
+        if self.typed:
+            return "date" if self.values.dtype.kind == "M" else "number"
+        if self.categorical or not self.filled.any():
+            return "category"
+        if self.among(FLAGS).any() and self.among([*FLAGS, "0", "1"])[self.filled].all():
+            return "number"
+        digits = [text for text in self.texts if text.isdigit()]
+        if len(digits) == self.is_number.sum() and any(len(t) > 15 or t[0] == "0" and len(t) > 1 for t in digits):
+            return "category"  # codes, such as 01234
+        if self.mostly(self.is_number, self.filled):
+            return "number"
+        return "date" if self.mostly(np.array([m is not None for m in self._dates]), self.filled) else "category"
+
+    def mostly(self, fits: np.ndarray, among: np.ndarray) -> bool:
+        """Whether the cells that do not fit are strays, rather than categories like "3+" or "control"."""
+        others = among & ~fits
+        good, bad = self.counts[fits].sum(), self.counts[others].sum()
+        many = fits.sum() > 20
+        return bool(good > bad and (many or bad <= max(1, good / 20)) or many and others.sum() <= 3)
+
+    @cached_property
+    def decimal_marks(self) -> set[str]:
+        """The decimal marks that some cell requires."""
+        if self.typed or self.kind != "number":
+            return set()
+        return {"," if n.point is None else "." for n in self._numbers if n and None in (n.point, n.comma)}
+
+    @cached_property
+    def day_orders(self) -> set[bool]:
+        """The values of `dayfirst` that some cell requires."""
+        if self.typed or self.kind != "date":
+            return set()
+        pairs = [(int(m["a"]), int(m["b"])) for m in self._dates if m and m.re is _YEAR_LAST]
+        return {a > 12 for a, b in pairs if (a > 12) != (b > 12)}
+
+    def refuse(self, bad: Any, problem: str, hint: str = "") -> None:
+        bad = np.asarray(bad, dtype=bool)
+        if bad.any():
+            shown = listing((self.texts[i][:40] for i in np.flatnonzero(bad)), 3)
+            refuse_rows(self.values, bad[self.codes], f"{problem} ({shown})", hint)
+
+    def _spread(self, distinct: Any) -> pd.Series:
+        return pd.Series(distinct).take(self.codes).set_axis(self.raw.index).rename(self.raw.name)
+
+    def as_category(self, missing: Iterable[str], known: Iterable[Any] = ()) -> pd.Series:
+        """Each label in the spelling in which it is `known`, or else in its most common one."""
+        spelling = {tidy(label).casefold(): label for label in known}
+        absent = set(missing) - set(spelling)
+        counts = pd.Series(self.counts).groupby(self.texts, sort=False).sum()
+        for text in counts.sort_values(ascending=False, kind="stable").index:
+            spelling.setdefault(text.casefold(), text)
+        return self._spread([np.nan if t.casefold() in absent else spelling[t.casefold()] for t in self.texts])
+
+    def as_number(self, options: Options, habits: Habits, note: Callable[[str], None]) -> pd.Series:
+        if self.typed and self.kind == "number":
+            return self.values.rename(self.raw.name)
+        if self.among(FLAGS).any() and self.among([*FLAGS, "0", "1"])[self.filled].all():
+            flags = np.where(self.filled, self.among(["true", "yes", "1"]), np.nan)
+            return self._spread(flags.astype(bool) if self.filled.all() else flags)
+        numbers = [number or _Number(np.nan, np.nan) for number in self._numbers]
+        strays = self.filled & np.array([number is None for number in self._numbers])
+        self.refuse(strays, "holds text among its numbers", "Correct the text, or leave the column out.")
+        units = list(dict.fromkeys(n.unit for n in numbers if n.unit))
+        self.refuse([n.unit in units[1:] for n in numbers], f"mixes {listing(units)}", "Convert them to one unit.")
+        if units == ["%"]:
+            bare = self.filled & np.array([not n.unit and n.point != 0 for n in numbers])
+            self.refuse(bare, "has plain numbers among percentages", "Write all of them in the same way.")
+        mark = options.decimal or self._decimal_mark(numbers, habits, note)
+        read = [n.point if mark == "." else n.comma for n in numbers]
+        hint = "Write all of them in the same way, and check decimal= (--decimal)."
+        self.refuse([value is None for value in read], f"has numbers that do not fit the decimal mark {mark!r}", hint)
+        array = np.array(read, dtype=float)
+        whole = (np.abs(array) < 2**53).all() and (array == np.round(array)).all()
+        return self._spread(array.astype(np.int64) if whole else array)
+
+    def _decimal_mark(self, numbers: list[_Number], habits: Habits, note: Callable[[str], None]) -> str:
+        points, commas = sum(n.comma is None for n in numbers), sum(n.point is None for n in numbers)
+        if points or commas:
+            return "." if points >= commas else ","
+        unsure = self.filled & np.array([n.point != n.comma for n in numbers])
+        example = self.texts[int(unsure.argmax())]
+        has_comma = any("," in self.texts[i] for i in np.flatnonzero(unsure))
+        if not unsure.any() or habits.separator == "," and not has_comma and "," not in habits.decimal:
+            return "."
+        hint = "Give the decimal mark: decimal='.' or decimal=',' (--decimal)."
+        self.refuse(unsure & (len(habits.decimal) != 1), "may have thousands or decimals", hint)
+        (mark,) = habits.decimal
+        if has_comma or mark == ",":
+            note(f"{self.values.name}: read {example!r} with the decimal mark {mark!r}, as in the other numbers.")
+        return mark
+
+    def as_date(self, options: Options, habits: Habits, note: Callable[[str], None]) -> pd.Series:
+        if self.typed and self.kind == "date":
+            return self.values.rename(self.raw.name)
+        orders = {options.dayfirst} if options.dayfirst is not None else self.day_orders or habits.dayfirst
+        unsure = [bool(m and m.re is _YEAR_LAST and int(m["a"]) != int(m["b"])) for m in self._dates]
+        if len(orders) != 1 and not self.day_orders:
+            hint = "Say which: dayfirst=True (--dayfirst) or dayfirst=False (--monthfirst)."
+            self.refuse(unsure, "may have the day or the month first", hint)
+        dayfirst = True in orders
+        written = pd.Series([match and _iso(match, dayfirst) for match in self._dates], dtype=object)
+        dates = pd.to_datetime(written, format="mixed", errors="coerce", utc=True).dt.tz_localize(None)
+        order = f" with the {'day' if dayfirst else 'month'} first" if any(unsure) else ""
+        hint = "Correct it, or leave the column out."
+        self.refuse(self.filled & dates.isna().to_numpy(), f"holds something that is not a date{order}", hint)
+        if any(match and len(match["year"]) == 2 for match in self._dates):
+            note(f"{self.values.name} has years of two digits, which were read as the last part and as 1969 to 2068.")
+        return self._spread(dates.dt.as_unit("us"))
+
+
+def _iso(match: re.Match[str], dayfirst: bool) -> str | None:
+    parts = match.groupdict()
+    month = _MONTHS.index(parts["month"].lower()) + 1 if "month" in parts else int(parts["a"])
+    day, year = int(parts["b"]), int(parts["year"])
+    if dayfirst and match.re is _YEAR_LAST:
+        day, month = month, day
+    if len(parts["year"]) == 2:
+        year += 1900 if year >= 69 else 2000
+    # pandas would swap a month of 13 with the day, without a word.
+    return f"{year:04}-{month:02}-{day:02} {(parts['time'] or '').lstrip(',T ')}".strip() if month <= 12 else None
