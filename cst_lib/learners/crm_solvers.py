@@ -1,0 +1,80 @@
+"""POEM's two optimisers. Both start from the uniform policy."""
+
+from collections.abc import Callable
+from itertools import islice
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cst_lib.learners.crm_objective import Risk
+from cst_lib.learners.linear_policy import LoggedActions
+
+BATCH_ROWS = 100
+
+
+def minimise(objective: Callable[[Tensor], Tensor], start: Tensor, iterations: int) -> Tensor:
+    """L-BFGS. The objective is measured against its first value, so that tolerances have no unit."""
+    parameters = start.clone().requires_grad_()
+    unit = abs(float(objective(start))) or 1.0
+    optimizer = torch.optim.LBFGS(
+        [parameters], max_iter=iterations, history_size=10, line_search_fn="strong_wolfe", tolerance_grad=1e-6
+    )
+
+    def closure() -> Tensor:
+        value = objective(parameters).sum() / unit
+        parameters.grad = torch.autograd.grad(value, parameters)[0].contiguous()
+        return value.detach()
+
+    optimizer.step(closure)
+    return parameters.detach()
+
+
+def objective(actions: LoggedActions, risk: Risk, penalty: float, l2: float) -> Callable[[Tensor], Tensor]:
+    def value(parameters: Tensor) -> Tensor:
+        penalised = risk(actions.log_policy(parameters), penalty)
+        return penalised + l2 * parameters.square().sum() if l2 else penalised
+
+    return value
+
+
+def lbfgs(actions: LoggedActions, risk: Risk, settings: list[tuple[float, float]], iterations: int) -> Tensor:
+    """One candidate for each (variance penalty, L2 weight)."""
+    fits = [minimise(objective(actions, risk, *setting), actions.zeros(1), iterations) for setting in settings]
+    return torch.cat(fits, dim=1)
+
+
+def stochastic_gradient(
+    actions: LoggedActions, risk: Risk, slopes: tuple[Tensor, Tensor], parameters: Tensor, rows: np.ndarray
+) -> tuple[Tensor, Tensor]:
+    """The features that the rows touch, and the mean step for those features."""
+    block, columns, bits = actions.batch(rows)
+    logits = (block @ parameters.index_select(0, columns).flatten(1)).unflatten(1, parameters.shape[1:])
+    log_policy = (logits * bits[:, None]).sum(2) - actions.log_normaliser(logits)
+    sizes = risk.step_sizes(torch.as_tensor(rows, device=actions.device), log_policy, slopes) / len(rows)
+    surprise = bits[:, None] - (logits.sigmoid() if actions.label_sets else logits.softmax(2))
+    gradient = block.T @ (surprise * sizes.to(actions.dtype)[..., None]).flatten(1)
+    return columns, gradient.unflatten(1, parameters.shape[1:])
+
+
+def adagrad(
+    actions: LoggedActions, risk: Risk, settings: list[tuple[float, float]], batches: int, rng: np.random.Generator
+) -> Tensor:
+    """Step 1, accumulators from 1, slopes refreshed each epoch. All candidates see the same batches."""
+    penalty, l2 = torch.tensor(settings, dtype=torch.float64, device=actions.device).T
+    decay = 2 * l2.to(actions.dtype)[:, None] if any(weight for _, weight in settings) else None
+    parameters = actions.zeros(len(settings))
+    squares, n = torch.ones_like(parameters), len(actions.index)
+    while batches > 0:
+        slopes = risk.slopes(actions.log_policy(parameters), penalty)
+        for rows in islice(np.split(rng.permutation(n), range(BATCH_ROWS, n, BATCH_ROWS)), batches):
+            columns, gradient = stochastic_gradient(actions, risk, slopes, parameters, rows)
+            if decay is not None:  # the L2 term reaches every feature, not only the batch's
+                gradient = (decay * parameters).index_add_(0, columns, gradient)
+                columns = torch.arange(len(parameters), device=actions.device)
+            accumulated = squares.index_select(0, columns).addcmul_(gradient, gradient)
+            squares.index_copy_(0, columns, accumulated)
+            moved = parameters.index_select(0, columns).addcmul_(gradient, accumulated.rsqrt(), value=-1)
+            parameters.index_copy_(0, columns, moved)
+            batches -= 1
+    return parameters

@@ -1,0 +1,193 @@
+"""POEM: Counterfactual Risk Minimization over linear policies."""
+
+from itertools import product
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy import sparse
+from scipy.special import expit, softmax
+
+from cst_lib.checks import check_choice, check_count, check_number, seed_from
+from cst_lib.engine.training import resolve_device
+from cst_lib.features import Matrix, Scaler
+from cst_lib.learners import crm_solvers
+from cst_lib.learners.base import Learner
+from cst_lib.learners.crm_objective import Risk
+from cst_lib.learners.linear_policy import LoggedActions, distinct_rows, with_constant
+from cst_lib.log import LabelSetLog, Log
+from cst_lib.propensity import splits, with_propensity
+
+PENALTY_SHARES = 10.0 ** np.arange(-6, 1)  # of the penalty at which the logger's own objective is 0
+CAUTION = 2.0  # standard errors added to a candidate's held-out loss
+
+
+class POEM(Learner):
+    """Minimises clipped importance-weighted loss + variance_penalty x its standard error + l2 x squared weights.
+
+    On a `Log` the policy is a softmax over actions, and the loss is minus the payoff. On a `LabelSetLog`
+    it is one logistic model for each label. Features outside [-1, 1] are rescaled.
+
+    Parameters
+    ----------
+    solver : "lbfgs" or "adagrad"
+    variance_penalty : number, list of numbers or "auto"
+        0 gives plain IPS. With a list, a quarter of the rows is held out, and the candidate with the best
+        self-normalised estimate on them, plus two standard errors, is kept.
+        "auto" is a list of seven, scaled to the log.
+    self_normalized : bool
+        Train on the self-normalised estimate (Norm-POEM).
+    l2 : number or list of numbers
+    clip : float, optional
+        The largest weight. The default is at least e: for label sets the 90th over the 10th percentile of the
+        propensities, and for single actions 1 over the 10th.
+    loss_shift : float, optional
+        Subtracted from every loss. The default, the largest loss, leaves none positive.
+    max_iter : int, optional
+        L-BFGS iterations (default 200), or AdaGrad batches of 100 rows (default 1,000, or two epochs if more).
+    device : str, optional
+        As in `Training`.
+
+    Attributes
+    ----------
+    variance_penalty_, l2_, clip_ : float
+    mean_weight_ : float
+        The mean unclipped weight on the training rows. Far from 1, the policy has overfitted the propensities.
+    validation_ : DataFrame
+        Each candidate's held-out loss and effective sample size, if rows were held out.
+    """
+
+    def __init__(
+        self,
+        solver: str = "lbfgs",
+        variance_penalty: Any = "auto",
+        self_normalized: bool = False,
+        *,
+        l2: Any = 0.0,
+        clip: float | None = None,
+        loss_shift: float | None = None,
+        max_iter: int | None = None,
+        device: str | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.solver = solver
+        self.variance_penalty = variance_penalty
+        self.self_normalized = self_normalized
+        self.l2 = l2
+        self.clip = clip
+        self.loss_shift = loss_shift
+        self.max_iter = max_iter
+        self.device = device
+        self.random_state = random_state
+
+    def fit(self, log: Log | LabelSetLog) -> Self:
+        """Learn from the log, and return this model."""
+        self._fitted = False
+        self._check_settings()
+        seed, device = seed_from(self.random_state), resolve_device(self.device)
+        bits, loss, propensity = self._read(log, seed)
+        contexts, index = distinct_rows(log._features)
+        self._scaler = _shrinking(contexts)
+        contexts = with_constant(self._scaler(contexts))
+
+        validates = isinstance(self.variance_penalty, str) or np.ndim(self.variance_penalty) or np.ndim(self.l2)
+        train, held = splits(np.arange(len(log)), 4, seed)[0] if validates else (np.arange(len(log)), None)
+        shift = loss[train].max() if self.loss_shift is None else self.loss_shift
+        rare, common = np.percentile(propensity[train], [10, 90])
+        self.clip_ = float(self.clip or max(np.e, (common if self._label_sets else 1) / rare))
+        settings = list(product(self._penalties(loss[train] - shift), np.atleast_1d(self.l2).tolist()))
+
+        def part(rows: np.ndarray, clip: float, self_normalized: bool) -> tuple[LoggedActions, Risk]:
+            columns = (torch.tensor(v[rows, None], device=device) for v in (loss - shift, np.log(propensity)))
+            actions = LoggedActions(contexts, index[rows], bits[rows], self._label_sets, device)
+            return actions, Risk(next(columns), next(columns), clip, self_normalized)
+
+        actions, risk = part(train, self.clip_, self.self_normalized)
+        candidates = self._solve(actions, risk, settings, seed)
+        best = 0
+        if held is not None:
+            held_actions, held_risk = part(held, np.inf, self_normalized=True)
+            scores = _validate(held_risk, held_actions.log_policy(candidates), shift)
+            self.validation_ = pd.DataFrame(settings, columns=["variance_penalty", "l2"]).assign(**scores)
+            best = int(np.nan_to_num(scores["cautious_loss"], nan=np.inf).argmin())
+        self.variance_penalty_, self.l2_ = settings[best]
+        self._candidates, self._chosen = candidates.cpu().numpy(), best
+        if not np.isfinite(self._candidates[:, best]).all():
+            raise ValueError("POEM's objective diverged. Lower `clip`, or raise `l2`.")
+        self.mean_weight_ = float((actions.log_policy(candidates[:, [best]]) - risk.log_propensity).exp().mean())
+        self._fitted = True
+        return self
+
+    def _check_settings(self) -> None:
+        check_choice("solver", self.solver, ["lbfgs", "adagrad"])
+        check_choice("self_normalized", self.self_normalized, [True, False])
+        for name in ("variance_penalty", "l2"):
+            values = np.atleast_1d(getattr(self, name)).tolist()
+            if (name, values) != ("variance_penalty", ["auto"]):
+                for value in values or [values]:
+                    check_number(name, value)
+        if self.clip not in (None, np.inf):
+            check_number("clip", self.clip, above=True)
+        if self.loss_shift is not None:
+            check_number("loss_shift", self.loss_shift, -np.inf, above=True)
+        if self.max_iter is not None:
+            check_count("max_iter", self.max_iter)
+
+    def _read(self, log: Log | LabelSetLog, seed: int) -> tuple[sparse.csr_matrix, np.ndarray, np.ndarray]:
+        self._label_sets = isinstance(log, LabelSetLog)
+        if isinstance(log, LabelSetLog):
+            self._encoder = log._encoder
+            bits, loss, propensity = sparse.csr_matrix(log.action), log.loss, log.propensity
+        else:
+            self._remember(log)
+            bits = sparse.identity(len(log.actions), format="csr")[log._action_index]
+            loss, propensity = -log.reward.astype(float), np.asarray(with_propensity(log, seed).propensity)
+        if np.ptp(loss) == 0:
+            raise ValueError("Every outcome has the same loss, so there is nothing to learn.")
+        return bits, loss, propensity
+
+    def _penalties(self, loss: np.ndarray) -> list[float]:
+        if not isinstance(self.variance_penalty, str):
+            return np.atleast_1d(self.variance_penalty).astype(float).tolist()
+        error = loss.std(ddof=1) / len(loss) ** 0.5
+        return (PENALTY_SHARES * abs(loss.mean()) / error).tolist() if error else [0.0]
+
+    def _solve(self, actions: LoggedActions, risk: Risk, settings: list[Any], seed: int) -> torch.Tensor:
+        if self.solver == "lbfgs":
+            return crm_solvers.lbfgs(actions, risk, settings, self.max_iter or 200)
+        batches = self.max_iter or max(1000, 2 * -(-len(actions.index) // crm_solvers.BATCH_ROWS))
+        return crm_solvers.adagrad(actions, risk, settings, batches, np.random.default_rng(seed))
+
+    def policy(self, context: Any) -> np.ndarray:
+        """The probability of each action, (rows, actions), or of each label, (rows, labels)."""
+        features = self._encode(context)
+        weights = self._candidates[:, self._chosen].astype(float)
+        logits = self._scaler(features) @ weights[:-1] + weights[-1]
+        return expit(logits) if self._label_sets else softmax(logits, axis=1)
+
+    def recommend(self, context: Any) -> np.ndarray:
+        """The likeliest action for each row, or the likeliest label set as (rows, labels) of 0 and 1."""
+        policy = self.policy(context)
+        return (policy > 0.5).astype(int) if self._label_sets else self._best(policy)
+
+
+def _validate(risk: Risk, log_policy: torch.Tensor, shift: float) -> dict[str, np.ndarray]:
+    """The estimate alone favours a candidate whose whole weight falls on one lucky row.
+
+    Its own variance formula is 0 there, so the standard error is taken from the effective sample size.
+    """
+    loss = risk(log_policy, 0.0) + shift
+    rows = 1 / risk.log_weights(log_policy).softmax(0).square().sum(0)
+    cautious = loss + CAUTION * risk.loss.std(correction=0) / rows.sqrt()
+    scores = {"loss": loss, "effective_rows": rows, "cautious_loss": cautious}
+    return {name: values.cpu().numpy() for name, values in scores.items()}
+
+
+def _shrinking(contexts: Matrix) -> Scaler:
+    """Leaves a feature inside [-1, 1] as it is. The paper's data sets have no others."""
+    scaler = Scaler.learn(contexts)
+    if sparse.issparse(contexts):
+        return scaler
+    wide = np.abs(contexts).max(axis=0) > 1
+    return Scaler(np.where(wide, scaler.center, 0), np.where(wide, scaler.scale, 1))
