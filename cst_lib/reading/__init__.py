@@ -1,19 +1,19 @@
 """Read a user's own table as a log."""
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from cst_lib.checks import LogWarning, check_choice, listing, refuse_rows
+from cst_lib.checks import LogWarning, check_choice, listing
 from cst_lib.features import MAX_CATEGORIES
 from cst_lib.log import Log
-from cst_lib.outcomes import TRUTH_WORDS, Payoff
-from cst_lib.reading.columns import copies, feature_kind, find, is_id, leak, matching
-from cst_lib.reading.files import read_table
-from cst_lib.reading.values import MISSING, NO_VALUE, Cells, Habits, Options, tidy
+from cst_lib.outcomes import Payoff
+from cst_lib.reading.columns import copies, feature_kind, find, leak, matching
+from cst_lib.reading.reader import Reader, choose_features
+from cst_lib.reading.values import Cells, Habits, Options
 
 __all__ = ["TableLog", "read_contexts", "read_log"]
 
@@ -26,6 +26,7 @@ class TableLog(Log):
     _outcome_name: Any
     _leaks: list[Any]  # the features that seem to give the outcome away
     _kinds: dict[Any, str]
+    _units: dict[Any, str]  # of the numeric features: a currency, "%", a word or nothing
     _options: Options
     _habits: Habits
 
@@ -98,10 +99,10 @@ def read_log(
     check_choice("dayfirst", dayfirst, [None, True, False])
     given = {"action": action, "outcome": outcome} | ({} if propensity is None else {"propensity": propensity})
     for role, name in given.items():
-        if not isinstance(name, str | int | tuple):
+        if not isinstance(name, Hashable):
             raise ValueError(f"{role} must be the name of a column, not {type(name).__name__}.")
     listed = None if features is None else [features] if isinstance(features, str) else list(features)
-    reader = _Reader(source, [*given.values(), *(listed or [])], Options(decimal, dayfirst, encoding, sheet))
+    reader = Reader(source, [*given.values(), *(listed or [])], Options(decimal, dayfirst, encoding, sheet))
     names = {role: find(name, reader.frame.columns, role) for role, name in given.items()}
     listed = listed and list(dict.fromkeys(find(name, reader.frame.columns, "feature") for name in listed))
     used = pd.Index([*names.values(), *(listed or [])], dtype=object, tupleize_cols=False)
@@ -110,7 +111,7 @@ def read_log(
         raise ValueError(f"Column {twice} can be only one of action, outcome, propensity and feature.")
 
     parts = {role: Cells(reader.frame[name], role.capitalize()) for role, name in names.items()}
-    chosen, ids = _choose_features(reader, [n for n in reader.frame.columns if n not in names.values()], listed)
+    chosen, ids = choose_features(reader, [n for n in reader.frame.columns if n not in names.values()], listed)
     reader.learn_habits([*parts.values(), *chosen.values()])
     kinds = {name: feature_kind(cells) for name, cells in chosen.items()}
     context = reader.table({name: reader.feature(cells, kinds[name]) for name, cells in chosen.items()})
@@ -119,9 +120,11 @@ def read_log(
     chances = reader.number(parts["propensity"]) if "propensity" in parts else None
 
     log = TableLog(context, logged, outcomes, chances, declared, payoff, success)
-    log.context, log._ids = reader.reindexed(log.context), reader.reindexed(reader.frame[ids])
+    log.context = reader.reindexed(log.context)
+    log._ids = reader.reindexed(reader.table({name: reader.frame[name] for name in ids}))
     log._action_name, log._outcome_name = names["action"], names["outcome"]
     log._kinds, log._options, log._habits = kinds, reader.options, reader.habits
+    log._units = {name: cells.unit for name, cells in chosen.items() if kinds[name] == "number"}
     for message in reader.notes + _review(log):
         log._note(message)
     return log
@@ -129,7 +132,7 @@ def read_log(
 
 def read_contexts(source: Any, like: TableLog) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The features and the ids of new rows, named and cleaned as in the log `like`."""
-    reader = _Reader(source, like._kinds, like._options, new_rows=True)
+    reader = Reader(source, like._kinds, like._options, new_rows=True)
     columns = reader.frame.columns
     chosen = {name: Cells(reader.frame[find(name, columns, "feature")]) for name in like._kinds}
     reader.learn_habits(chosen.values(), like._habits)
@@ -138,120 +141,21 @@ def read_contexts(source: Any, like: TableLog) -> tuple[pd.DataFrame, pd.DataFra
         for name, kind in like._kinds.items()
     }
     ids = {name: reader.frame[found[0]] for name in like._ids.columns if (found := matching(name, columns))}
-    context = reader.table(features)
-    like._encoder(context.iloc[np.flatnonzero(context.isin([np.inf, -np.inf]).any(axis=1))])  # names the lines
+    for name, unit in like._units.items():
+        found_unit = chosen[name].unit
+        if unit and (found_unit not in ("", unit) or unit == "%" != found_unit and (features[name].abs() > 1).any()):
+            raise ValueError(f"Feature column {name!r} was written with {unit!r} in the log. Use the same unit.")
     for message in reader.notes:
         warnings.warn(message, LogWarning, stacklevel=2)
-    return reader.reindexed(context), reader.reindexed(reader.table(ids))
-
-
-class _Reader:
-    """One table being read, with the notes made on the way. A file's rows are indexed by line, for messages."""
-
-    def __init__(self, source: Any, wanted: Iterable[Any], options: Options, *, new_rows: bool = False) -> None:
-        self.notes: list[str] = []
-        self.options, self.from_file = options, not isinstance(source, pd.DataFrame)
-        self.frame, separator = read_table(source, wanted, options, self.notes.append, new_rows=new_rows)
-        self.habits = Habits(separator)
-
-    def learn_habits(self, columns: Iterable[Cells], earlier: Habits | None = None) -> None:
-        for cells in columns:
-            self.habits.decimal.update(cells.decimal_marks)
-            self.habits.dayfirst.update(cells.day_orders)
-        if earlier and earlier.separator == self.habits.separator:  # a few new rows may be too few to show theirs
-            self.habits.decimal.update(self.habits.decimal or earlier.decimal)
-            self.habits.dayfirst.update(self.habits.dayfirst or earlier.dayfirst)
-
-    def table(self, columns: dict[Any, pd.Series]) -> pd.DataFrame:
-        return pd.DataFrame({name: values.array for name, values in columns.items()}, index=self.frame.index)
-
-    def reindexed(self, frame: pd.DataFrame) -> pd.DataFrame:
-        return frame.reset_index(drop=True).infer_objects() if self.from_file else frame.copy()
-
-    def number(self, cells: Cells) -> pd.Series:
-        return cells.as_number(self.options, self.habits, self.notes.append)
-
-    def feature(self, cells: Cells, kind: str, known: Any = None) -> pd.Series:
-        if kind == "number":
-            return self.number(cells)
-        if kind == "date":
-            return cells.as_date(self.options, self.habits, self.notes.append)
-        if known is not None:
-            return cells.as_category(MISSING - {"none"}, known)
-        numbers = cells.counts[cells.is_number].sum()
-        if not cells.categorical and len(cells.codes) / 2 < numbers < cells.counts[cells.filled].sum():
-            words = listing(np.array(cells.texts)[cells.filled & ~cells.is_number])
-            self.notes.append(f"{cells.values.name} has {words} among its numbers, and so was read as categories.")
-        # "None" is an answer. So is "NA" (North America) in a column whose gaps are empty cells.
-        return cells.as_category(MISSING - ({"none", "na"} if "" in cells.texts else {"none"}))
-
-    def action(self, cells: Cells, declared: Any, *, numeric: bool) -> tuple[pd.Series, Any]:
-        hint = "" if self.from_file else "If an action is called None or NA, pandas needs keep_default_na=False."
-        refuse_rows(cells.values, cells.among(NO_VALUE)[cells.codes], "is missing", hint)
-        if isinstance(declared, str):
-            raise ValueError(f"actions must be a list of labels, not {declared!r}.")
-        labels = [] if declared is None else list(declared)
-        full_set = Cells(pd.Series(labels, dtype=object, name="actions"), "Declared") if labels else None
-        if cells.typed or cells.categorical and not numeric and cells.distinct.categories.dtype.kind in "biufM":
-            numbers, logged = cells.values.dtype.kind in "iuf", cells.raw.infer_objects()
-        else:
-            # Labels such as "01", "12 months" and TRUE stay as written, unless they are to be multiplied.
-            plain = cells.kind == "number" and not cells.has_words and not cells.categorical
-            numbers = numeric or plain and cells.mostly(cells.is_number, np.ones_like(cells.filled))
-            numbers &= numeric or full_set is None or bool(full_set.is_number.all())
-            if numbers:
-                cells.refuse(~cells.is_number, "holds text where a number is needed", "Write 0 for no price.")
-            logged = self.number(cells) if numbers else cells.as_category((), labels)
-            unsure = logged[~cells.filled[cells.codes]].unique()
-            if len(unsure):
-                self.notes.append(f"{listing(unsure)} was read as an action. Delete its rows if it means unknown.")
-        if numbers and full_set is not None:
-            declared = self.number(full_set).tolist()
-        elif declared is not None:
-            declared = labels
-        return logged, declared
-
-    def outcome(self, cells: Cells, *, scored: bool) -> pd.Series:
-        if cells.typed or cells.categorical and cells.distinct.categories.dtype.kind in "biuf":
-            return cells.raw.infer_objects()
-        truth, present = cells.among(TRUTH_WORDS), ~cells.among(MISSING - {"none"})
-        if not truth[present].all():
-            if cells.mostly(cells.is_number, present) or cells.is_number[present].all():
-                return self.number(cells)
-            if not scored and cells.counts[truth].sum() > len(cells.codes) / 2:
-                cells.refuse(present & ~truth, "is neither a success nor a failure", "Correct it, or give a payoff.")
-        elif cells.is_number[present].all():
-            return self.number(cells)
-        return cells.as_category(MISSING - {"none"})
-
-
-def _choose_features(reader: _Reader, others: list[Any], listed: list[Any] | None) -> tuple[dict[Any, Cells], list]:
-    """The features, and the names of the ids. Ids are found even if features are listed, to label the results."""
-    columns = {}
-    for name in others:
-        try:
-            columns[name] = Cells(reader.frame[name])
-        except ValueError:
-            if listed is None or name in listed:
-                raise
-    ids = [name for name, cells in columns.items() if name not in (listed or []) and is_id(cells)]
-    if listed is None:
-        empty = [name for name, cells in columns.items() if not cells.filled.any()]
-        listed = [name for name in others if name not in ids + empty]
-        if ids:
-            reader.notes.append(f"Left out as ids or free text: {listing(ids, 20)}. To keep one, list it in features.")
-        if empty:
-            reader.notes.append(f"Left out as empty: {listing(empty, 20)}.")
-    if not listed:
-        besides = f", besides the ids {listing(ids)}" if ids else ""
-        raise ValueError(f"There are no feature columns{besides}. Add what was known before acting, or a column of 1s.")
-    return {name: columns[name] for name in listed}, ids
+    return reader.reindexed(reader.table(features)), reader.reindexed(reader.table(ids))
 
 
 def _review(log: TableLog) -> list[str]:
     """Warnings about features that were kept."""
     notes, log._leaks = [], []
-    amounts = log.outcome if log.outcome.dtype.kind in "iuf" else log._class_index
+    numeric = log.outcome.dtype.kind in "iuf"
+    # Among named outcomes, the most common one plays the part of an amount of 0.
+    amounts = log.outcome if numeric else log._class_index - np.bincount(log._class_index).argmax()
     remedy = "leave it out by listing the others in features (--features)"
     for name, values in log.context.items():
         if how := leak(values, log._class_index, amounts):
@@ -270,6 +174,6 @@ def _review(log: TableLog) -> list[str]:
                 f"Feature {name!r} has {values.nunique():,} categories. "
                 f"Only the {MAX_CATEGORIES} most common are told apart."
             )
-    if len(log) > 5 and amounts[:-1].max() < amounts[-1] and np.isclose(amounts[-1], amounts[:-1].sum()):
-        notes.append(f"The last {tidy(log._outcome_name)!r} is the sum of all others. Delete the row if it is a total.")
+    if numeric and len(log) > 5 and amounts[:-1].max() < amounts[-1] and np.isclose(amounts[-1], amounts[:-1].sum()):
+        notes.append(f"The last {log._outcome_name!r} is the sum of all others. Delete the row if it is a total.")
     return notes

@@ -12,9 +12,9 @@ from cst_lib.features import MAX_CATEGORIES
 from cst_lib.reading.files import name_key
 from cst_lib.reading.values import Cells, tidy
 
-_ENTITY = "customer|cust|client|user|account|member|order|invoice|session|transaction|visitor|patient|offer|record|row"
+_ENTITY = "customer|cust|client|user|account|member|order|invoice|session|transaction|visitor|patient|record|row"
 _ID_NAME = re.compile(rf"(.* )?(id|uuid|guid|({_ENTITY}|store|product|item)id)|id .*")
-_SERIAL_NAME = re.compile(rf"(.* )?(no|nr|number|key|code|ref|index|phone)|({_ENTITY})( ?(no|num))?|unnamed( \d+)?|")
+_SERIAL_NAME = re.compile(rf"(.* )?(no|nr|number|key|code|ref|phone)|({_ENTITY})( ?(no|num))?|index|unnamed( \d+)?|")
 _CODE_NAME = re.compile(r"(.* )?(zip|zip ?code|post(al)? ?code)")
 
 _LEAST = 10  # rows that must be surprising before a pattern is more than chance
@@ -93,15 +93,14 @@ def copies(feature: pd.Series, target: np.ndarray) -> bool:
 
 def leak(feature: pd.Series, class_index: np.ndarray, amounts: np.ndarray) -> str | None:
     """How a feature gives the outcome away, if it does."""
-    counts = np.bincount(class_index)
-    won = class_index == 1 if len(counts) == 2 else class_index != counts.argmax()
+    won = class_index == 1 if class_index.max() == 1 else amounts != 0
     filled = feature.notna().to_numpy()
     if _implies(filled, won) or _implies(filled, ~won):
         return "whether it is filled in depends on the outcome"
     if _determines(feature, class_index) or _sorts(feature, amounts):
         return "it predicts the outcome almost without error"
     if feature.dtype.kind in "biuf":
-        active = feature.to_numpy(dtype=float, na_value=0.0) != 0
+        active = filled & (feature.astype("Float64").to_numpy(dtype=float, na_value=0.0) != 0)
         if _implies(active, won):
             return "it is nonzero only on successes"
         if _implies(won, active) and active.mean() < 0.5:

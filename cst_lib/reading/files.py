@@ -9,7 +9,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -26,7 +26,7 @@ HEADER_ROWS = 50  # how far down the header is looked for
 Note: TypeAlias = Callable[[str], None]
 Row: TypeAlias = tuple[int, Sequence[Any]]  # its first line in the file, and its cells
 
-_TOTAL = re.compile(r"((grand|sub)[ -]?)?(totals?|sum|summe|gesamt|totaal|totale|average):?")
+_TOTAL = re.compile(r"((grand|sub)[ -]?)?(totals?|sum|summe|gesamt|totaal|totale):?")
 _MARKS = {
     codecs.BOM_UTF8: "utf-8",
     codecs.BOM_UTF32_LE: "utf-32",  # before UTF-16, whose mark it begins with
@@ -175,13 +175,11 @@ def _decode(data: bytes, encoding: str | None, note: Note, new_rows: bool) -> st
         line = data.count(b"\n", 0, error.start) + 1
         raise ValueError(f"Line {line} is not {name} text. If the file is an undamaged table, {advice}") from error
     if not (evident or encoding):
-        word = re.findall(r"\w{0,20}[^\x00-\x7f]\w{0,20}", text[max(0, _first_accent(text) - 20) :][:41])[0]
+        # A letter shows a wrong guess better than a currency sign, which many encodings share.
+        at = next(chain(re.finditer(r"[^\W\x00-\x7f]", text), re.finditer(r"[^\x00-\x7f]", text))).start()
+        word = re.split(r"\W", text[max(0, at - 20) : at])[-1] + text[at] + re.split(r"\W", text[at + 1 : at + 20])[0]
         note(f"The file is not UTF-8, and was read as Windows-1252. If {word!r} is wrong, {advice}")
     return text
-
-
-def _first_accent(text: str) -> int:
-    return next(re.finditer(r"[^\x00-\x7f]", text)).start()
 
 
 def _split(text: str, keys: set[str], note: Note) -> tuple[str, Iterator[Row]]:
@@ -200,7 +198,10 @@ def _split(text: str, keys: set[str], note: Note) -> tuple[str, Iterator[Row]]:
         return hits, width > 1, sum(len(row) == width for _, row in top)
 
     separator = declared[1] if declared else max(",;\t|", key=fit)
-    return separator, _records(text[declared.end() :] if declared else text, separator, note)
+    text = text[declared.end() :] if declared else text
+    if text.count("\n") > MAX_ROWS + HEADER_ROWS:  # count the rows before spending memory on them
+        _check_size(sum(1 for _ in islice(_records(text, separator, note), HEADER_ROWS, HEADER_ROWS + MAX_ROWS + 1)), 0)
+    return separator, _records(text, separator, note)
 
 
 def _records(text: str, separator: str, note: Note) -> Iterator[Row]:
@@ -280,7 +281,7 @@ def _without_extras(frame: pd.DataFrame, header: set[str], note: Note) -> pd.Dat
             repeats.append(line)
         elif _TOTAL.fullmatch(label):
             # "Total" may also be a brand or a plan. Then it is not confined to the last lines.
-            alone = frame.iloc[:-2, row.index(cells[0])].ne(cells[0]).all()
+            alone = len(frame) > 3 and frame.iloc[:-2, row.index(cells[0])].ne(cells[0]).all()
             if alone or label.startswith(("sub", "grand")):
                 totals.append(line)
     for lines, what in ((repeats, "a repeat of the header"), (totals, "a row of totals")):

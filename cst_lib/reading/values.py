@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -16,7 +17,7 @@ from cst_lib.checks import listing, refuse_rows
 
 NO_VALUE = {"", "nan", "nat", "<na>", "#n/a", "#value!", "#div/0!", "#ref!", "#name?", "#num!", "#null!", "\\n"}
 MISSING = NO_VALUE | {"na", "n/a", "n.a.", "none", "null", "(null)", "nil", "missing", "-", "--", "–", "—", "?", "."}
-FLAGS = {"true": 1, "yes": 1, "false": 0, "no": 0}
+FLAGS = {"true", "yes", "false", "no"}
 
 _CURRENCY = (
     r"[A-Z]{0,2}\$|[¢£¥฿\u20a0-\u20c0]|kr\.?|zł|Kč|円|元"
@@ -113,15 +114,12 @@ class Cells:
     def __init__(self, values: pd.Series, role: str = "Feature") -> None:
         self.raw = values
         self.values = values.infer_objects().rename(f"{role} column {values.name!r}")
-        if values.dtype == object and self.values.dtype.kind == "f" and self.values.abs().max() > 2**53:
-            self.values = values.rename(self.values.name)
         self.typed = self.values.dtype.kind in "biufmM"
         self.categorical = isinstance(values.dtype, pd.CategoricalDtype)
         try:
-            self.codes, distinct = pd.factorize(self.values, use_na_sentinel=False)
+            self.codes, self.distinct = pd.factorize(self.values, use_na_sentinel=False)
         except (TypeError, NotImplementedError) as error:
             raise ValueError(f"{self.values.name} holds lists or records, not single values. Leave it out.") from error
-        self.distinct = distinct
         self.counts = np.bincount(self.codes)
 
     @cached_property
@@ -154,21 +152,31 @@ class Cells:
 
     @property
     def has_words(self) -> bool:
-        """Whether the numbers come with a unit, as in "12 months"."""
+        """Whether the numbers come with a word, as in "12 months"."""
         return not self.typed and any(number and number.word for number in self._numbers)
+
+    @property
+    def unit(self) -> str:
+        return "" if self.typed else next((n.unit or n.word for n in self._numbers if n and (n.unit or n.word)), "")
+
+    @property
+    def _is_flag(self) -> bool:
+        return bool(self.among(FLAGS).any() and self.among([*FLAGS, "0", "1"])[self.filled].all())
 
     @cached_property
     def kind(self) -> str:
-        """ "number", "date" or "category". A few stray words do not make a category: reading then refuses them."""
+        """Number, date or category. A few stray words do not make a category: reading then refuses them."""
         if self.typed:
             return "date" if self.values.dtype.kind == "M" else "number"
         if self.categorical or not self.filled.any():
             return "category"
-        if self.among(FLAGS).any() and self.among([*FLAGS, "0", "1"])[self.filled].all():
+        if self._is_flag:
             return "number"
         digits = [text for text in self.texts if text.isdigit()]
-        if len(digits) == self.is_number.sum() and any(len(t) > 15 or t[0] == "0" and len(t) > 1 for t in digits):
-            return "category"  # codes, such as 01234
+        lengths = set(map(len, digits))
+        padded = len(lengths) == 1 and lengths != {1} and any(text[0] == "0" for text in digits)
+        if len(digits) == self.is_number.sum() and (padded or max(lengths, default=0) > 15):
+            return "category"  # codes, such as 01234, and those too long for a float
         if self.mostly(self.is_number, self.filled):
             return "number"
         return "date" if self.mostly(np.array([m is not None for m in self._dates]), self.filled) else "category"
@@ -208,15 +216,17 @@ class Cells:
         """Each label in the spelling in which it is `known`, or else in its most common one."""
         spelling = {tidy(label).casefold(): label for label in known}
         absent = set(missing) - set(spelling)
-        counts = pd.Series(self.counts).groupby(self.texts, sort=False).sum()
-        for text in counts.sort_values(ascending=False, kind="stable").index:
+        counts: Counter[str] = Counter()
+        for text, count in zip(self.texts, self.counts, strict=True):
+            counts[text] += count
+        for text in sorted(counts, key=lambda text: (-counts[text], text.isupper())):
             spelling.setdefault(text.casefold(), text)
         return self._spread([np.nan if t.casefold() in absent else spelling[t.casefold()] for t in self.texts])
 
     def as_number(self, options: Options, habits: Habits, note: Callable[[str], None]) -> pd.Series:
         if self.typed and self.kind == "number":
             return self.values.rename(self.raw.name)
-        if self.among(FLAGS).any() and self.among([*FLAGS, "0", "1"])[self.filled].all():
+        if self._is_flag:
             flags = np.where(self.filled, self.among(["true", "yes", "1"]), np.nan)
             return self._spread(flags.astype(bool) if self.filled.all() else flags)
         numbers = [number or _Number(np.nan, np.nan) for number in self._numbers]

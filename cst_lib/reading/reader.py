@@ -1,0 +1,120 @@
+"""Read each column as its role requires: feature, action or outcome."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cst_lib.checks import listing, refuse_rows
+from cst_lib.outcomes import TRUTH_WORDS
+from cst_lib.reading.columns import is_id
+from cst_lib.reading.files import read_table
+from cst_lib.reading.values import MISSING, NO_VALUE, Cells, Habits, Options
+
+
+class Reader:
+    """One table being read, with the notes made on the way. A file's rows are indexed by line, for messages."""
+
+    def __init__(self, source: Any, wanted: Iterable[Any], options: Options, *, new_rows: bool = False) -> None:
+        self.notes: list[str] = []
+        self.options, self.from_file = options, not isinstance(source, pd.DataFrame)
+        self.frame, separator = read_table(source, wanted, options, self.notes.append, new_rows=new_rows)
+        self.habits = Habits(separator)
+
+    def learn_habits(self, columns: Iterable[Cells], earlier: Habits | None = None) -> None:
+        for cells in columns:
+            self.habits.decimal.update(cells.decimal_marks)
+            self.habits.dayfirst.update(cells.day_orders)
+        if earlier and earlier.separator == self.habits.separator:  # a few new rows may be too few to show theirs
+            self.habits.decimal.update(self.habits.decimal or earlier.decimal)
+            self.habits.dayfirst.update(self.habits.dayfirst or earlier.dayfirst)
+
+    def table(self, columns: dict[Any, pd.Series]) -> pd.DataFrame:
+        return pd.DataFrame({name: values.array for name, values in columns.items()}, index=self.frame.index)
+
+    def reindexed(self, frame: pd.DataFrame) -> pd.DataFrame:
+        return frame.reset_index(drop=True) if self.from_file else frame.copy()
+
+    def number(self, cells: Cells) -> pd.Series:
+        return cells.as_number(self.options, self.habits, self.notes.append)
+
+    def feature(self, cells: Cells, kind: str, known: Any = None) -> pd.Series:
+        if kind == "number":
+            values = self.number(cells)
+            if values.dtype.kind == "f":
+                refuse_rows(cells.values, np.isinf(values.to_numpy(dtype=float, na_value=0.0)), "is infinite")
+            return values
+        if kind == "date":
+            return cells.as_date(self.options, self.habits, self.notes.append)
+        if known is not None:
+            return cells.as_category(MISSING - {"none"}, known)
+        numbers = cells.counts[cells.is_number].sum()
+        if not cells.categorical and len(cells.codes) / 2 < numbers < cells.counts[cells.filled].sum():
+            words = listing(np.array(cells.texts)[cells.filled & ~cells.is_number])
+            self.notes.append(f"{cells.values.name} has {words} among its numbers, and so was read as categories.")
+        # "None" is an answer. So is "NA" (North America) in a column whose gaps are empty cells.
+        return cells.as_category(MISSING - ({"none", "na"} if "" in cells.texts else {"none"}))
+
+    def action(self, cells: Cells, declared: Any, *, numeric: bool) -> tuple[pd.Series, Any]:
+        """The logged actions, and the declared ones in the same form. "None" and "NA" are actions, not gaps."""
+        hint = "" if self.from_file else "If an action is called None or NA, pandas needs keep_default_na=False."
+        refuse_rows(cells.values, cells.among(NO_VALUE)[cells.codes], "is missing", hint)
+        if isinstance(declared, str):
+            raise ValueError(f"actions must be a list of labels, not {declared!r}.")
+        labels = [] if declared is None else list(declared)
+        full_set = Cells(pd.Series(labels, dtype=object, name="actions"), "Declared") if labels else None
+        if cells.typed or cells.categorical and not numeric and cells.distinct.categories.dtype.kind in "biufM":
+            numbers, logged = cells.values.dtype.kind in "iuf", cells.raw.infer_objects()
+        else:
+            # Labels such as "01", "12 months" and TRUE stay as written, unless they are to be multiplied.
+            plain = cells.kind == "number" and not cells.has_words and not cells.categorical
+            numbers = numeric or plain and cells.mostly(cells.is_number, np.ones_like(cells.filled))
+            numbers &= numeric or full_set is None or bool(full_set.is_number.all())
+            if numbers:
+                cells.refuse(~cells.is_number, "holds text where a number is needed", "Write all actions as numbers.")
+            logged = self.number(cells) if numbers else cells.as_category((), labels)
+            unsure = logged[~cells.filled[cells.codes]].unique()
+            if len(unsure):
+                self.notes.append(f"{listing(unsure)} was read as an action. Delete its rows if it means unknown.")
+        if numbers and full_set is not None:
+            declared = self.number(full_set).tolist()
+        elif declared is not None:
+            declared = labels
+        return logged, declared
+
+    def outcome(self, cells: Cells, *, scored: bool) -> pd.Series:
+        if cells.typed or cells.categorical and cells.distinct.categories.dtype.kind in "biuf":
+            return cells.raw.infer_objects()
+        truth, present = cells.among(TRUTH_WORDS), ~cells.among(MISSING - {"none"})
+        if not truth[present].all():
+            if cells.mostly(cells.is_number, present) or cells.is_number[present].all():
+                return self.number(cells)
+            if not scored and cells.counts[truth].sum() > len(cells.codes) / 2:
+                cells.refuse(present & ~truth, "is neither a success nor a failure", "Correct it, or give a payoff.")
+        elif cells.is_number[present].all():
+            return self.number(cells)
+        return cells.as_category(MISSING - {"none"})
+
+
+def choose_features(reader: Reader, others: list[Any], listed: list[Any] | None) -> tuple[dict[Any, Cells], list]:
+    """The features, and the names of the ids. Ids are found even if features are listed, to label the results."""
+    columns = {}
+    for name in others:
+        try:
+            columns[name] = Cells(reader.frame[name])
+        except ValueError:
+            if listed is None or name in listed:
+                raise
+    ids = [name for name, cells in columns.items() if name not in (listed or []) and is_id(cells)]
+    if listed is None:
+        empty = [name for name, cells in columns.items() if not cells.filled.any()]
+        listed = [name for name in others if name not in ids + empty]
+        if ids:
+            reader.notes.append(f"Left out as ids or free text: {listing(ids, 20)}. To keep one, list it in features.")
+        if empty:
+            reader.notes.append(f"Left out as empty: {listing(empty, 20)}.")
+    if not listed:
+        besides = f", besides the ids {listing(ids)}" if ids else ""
+        raise ValueError(f"There are no feature columns{besides}. Add what was known before acting, or a column of 1s.")
+    return {name: columns[name] for name in listed}, ids
