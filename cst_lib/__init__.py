@@ -1,5 +1,6 @@
 """Learning from logged decisions."""
 
+from cst_lib.analysis.analyze import Analysis, analyze
 from cst_lib.engine.training import Training
 from cst_lib.estimators import Estimate, estimate
 from cst_lib.learners.banditnet import BanditNet
@@ -8,6 +9,7 @@ from cst_lib.learners.hsic import HSIC
 from cst_lib.learners.plans import fit_many
 from cst_lib.learners.poem import POEM
 from cst_lib.learners.self_training import CST
+from cst_lib.learners.super_learner import SuperLearner
 from cst_lib.log import LabelSetLog, Log
 
 __all__ = [
@@ -16,6 +18,7 @@ __all__ = [
     "BanditNet",
     "DirectMethod",
     "Log",
+    "SuperLearner",
     "Training",
     "UniformDM",
     "fit_many",
@@ -23,4 +26,6 @@ __all__ = [
     "LabelSetLog",
     "Estimate",
     "estimate",
+    "Analysis",
+    "analyze",
 ]

@@ -10,7 +10,7 @@ from scipy import stats
 
 from cst_lib.checks import LogWarning, check_choice, check_number, listing, seed_from
 from cst_lib.log import Log, effective_rows
-from cst_lib.propensity import logging_policy
+from cst_lib.propensity import LoggingPolicy
 
 METHODS = ("dm", "ips", "snips", "dr", "sndr", "switch", "shrink")
 CONFIDENCE = 0.95
@@ -88,7 +88,7 @@ def estimate(
     propensity = log.propensity
     if propensity is None:
         _warn("The log has no propensities, so they were estimated by cross-fitting.")
-        propensity = logging_policy(log, seed_from(random_state), trees=True)[logged]
+        propensity = LoggingPolicy(log, seed_from(random_state), trees=True).propensity
     weight = policy[logged] / propensity
     direct, residual = (policy * predicted).sum(axis=1), log.reward - predicted[logged]
     result = _combine(method, direct, residual, weight, threshold)
@@ -131,11 +131,12 @@ def _tamed(method: str, weight: np.ndarray, threshold: float | None) -> np.ndarr
     return np.minimum(weight, threshold or np.inf)
 
 
-def mean_with_interval(terms: np.ndarray, rows: float) -> Estimate:
+def mean_with_interval(terms: np.ndarray, rows: float, extra_variance: float = 0.0) -> Estimate:
     value = float(terms.mean())
     if np.ptp(terms) <= 1e-12 * abs(value):
         return Estimate(value, np.nan, np.nan, rows, "No interval: the rows that count show no variation.")
-    margin = float(stats.t.ppf((1 + CONFIDENCE) / 2, len(terms) - 1) * terms.std(ddof=1) / len(terms) ** 0.5)
+    error = ((terms.var(ddof=1) + extra_variance) / len(terms)) ** 0.5
+    margin = float(stats.t.ppf((1 + CONFIDENCE) / 2, len(terms) - 1) * error)
     return Estimate(value, value - margin, value + margin, rows)
 
 

@@ -26,60 +26,73 @@ def splits(rows: np.ndarray, folds: int, seed: int) -> list[Split]:
     return [(rows[fold != k], rows[fold == k]) for k in range(folds)]
 
 
-def logging_policy(log: Log, seed: int, *, trees: bool = False) -> np.ndarray:
-    """Out-of-fold probabilities of every action, (rows, actions).
+class LoggingPolicy:
+    """The best of several models of the action, by out-of-fold likelihood.
 
     Candidates are the actions' frequencies, ever less penalised logistic regressions and, with `trees`,
-    ever finer forests. Each family is followed while its out-of-fold likelihood improves.
+    ever finer forests. Each family is followed for as long as it improves.
     """
-    features, action = Scaler.learn(log._features)(log._features), log._action_index
-    folds = splits(np.arange(len(log)), min(FOLDS, len(log)), seed)
-    frequency = np.bincount(action, minlength=len(log.actions)) / len(log)
 
-    def score(policy: np.ndarray) -> float:
-        return float(np.log(policy[np.arange(len(log)), action]).mean())
+    def __init__(self, log: Log, seed: int, *, trees: bool = False) -> None:
+        self.scaler, action = Scaler.learn(log._features), log._action_index
+        self.frequency = np.bincount(action, minlength=len(log.actions)) / len(log)
+        self.models: list[Any] = []
+        self.out_of_fold = np.tile(self.frequency, (len(log), 1))  # (rows, actions)
+        self.propensity = self.frequency[action]
+        folds = splits(np.arange(len(log)), min(FOLDS, len(log)), seed)
+        if any(len(np.unique(action[train])) < 2 for train, _ in folds):
+            return
+        features = self.scaler(log._features)
+        for family in _families(log, seed)[: 2 if trees else 1]:
+            last = -np.inf
+            for models, policy in self._path(*family, features, action, folds):
+                propensity = policy[np.arange(len(log)), action]
+                likelihood = np.log(propensity).mean()
+                if likelihood > np.log(self.propensity).mean():
+                    self.models, self.out_of_fold, self.propensity = copy.deepcopy(models), policy, propensity
+                if likelihood < last - 1e-9:
+                    break
+                last = likelihood
 
-    best = np.tile(frequency, (len(log), 1))
-    if any(len(np.unique(action[train])) < 2 for train, _ in folds):
-        return best
-    families = [(LogisticRegression(warm_start=True, tol=1e-3), "C", 10.0 ** np.arange(-3, 4))]
-    if trees:
-        # A tree holds one number for each leaf and action, so many actions call for larger leaves.
-        leaves = np.unique(np.maximum([100, 30, 10, 3, 1], len(log) * len(log.actions) // 200_000))[::-1]
-        share = "sqrt" if features.shape[1] > 30 else 0.6
-        forest = RandomForestClassifier(40, max_features=share, random_state=seed % 2**32)
-        families.append((forest, "min_samples_leaf", leaves))
-    for model, name, values in families:
-        last = -np.inf
-        for policy in _path(model, name, values, features, action, folds, frequency):
-            if score(policy) > score(best):
-                best = policy
-            if score(policy) < last - 1e-9:
-                break
-            last = score(policy)
-    return best
+    def _path(
+        self, model: Any, name: str, values: np.ndarray, features: Matrix, action: np.ndarray, folds: list[Split]
+    ) -> Iterator[tuple[list[Any], np.ndarray]]:
+        models = [copy.deepcopy(model) for _ in folds]
+        for value in values.tolist():
+            policy = np.empty_like(self.out_of_fold)
+            for fitted, (train, held) in zip(models, folds, strict=True):
+                with warnings.catch_warnings():
+                    # An unfinished fit is still a candidate: its out-of-fold score judges it.
+                    warnings.simplefilter("ignore", ConvergenceWarning)
+                    warnings.filterwarnings("ignore", "The number of unique classes")
+                    fitted.set_params(**{name: value}).fit(features[train], action[train])
+                policy[held] = self._smoothed(fitted, features[held])
+            yield models, policy
+
+    def _smoothed(self, model: Any, scaled: Matrix) -> np.ndarray:
+        policy = np.zeros((scaled.shape[0], len(self.frequency)))
+        policy[:, model.classes_] = model.predict_proba(scaled)
+        return (1 - SMOOTHING) * policy / policy.sum(axis=1, keepdims=True) + SMOOTHING * self.frequency
+
+    def predict(self, features: Matrix) -> np.ndarray:
+        """(rows, actions) for new rows."""
+        if not self.models:
+            return np.tile(self.frequency, (features.shape[0], 1))
+        return np.mean([self._smoothed(model, self.scaler(features)) for model in self.models], axis=0)
 
 
-def _path(
-    model: Any,
-    name: str,
-    values: np.ndarray,
-    features: Matrix,
-    action: np.ndarray,
-    folds: list[Split],
-    frequency: np.ndarray,
-) -> Iterator[np.ndarray]:
-    models = [copy.deepcopy(model) for _ in folds]
-    for value in values:
-        policy = np.zeros((len(action), len(frequency)))
-        for fitted, (train, held) in zip(models, folds, strict=True):
-            with warnings.catch_warnings():
-                # An unfinished fit is still a candidate: its out-of-fold score judges it.
-                warnings.simplefilter("ignore", ConvergenceWarning)
-                warnings.filterwarnings("ignore", "The number of unique classes")
-                fitted.set_params(**{name: value.item()}).fit(features[train], action[train])
-            policy[np.ix_(held, fitted.classes_)] = fitted.predict_proba(features[held])
-        yield (1 - SMOOTHING) * policy / policy.sum(axis=1, keepdims=True) + SMOOTHING * frequency
+def _families(log: Log, seed: int) -> list[tuple[Any, str, np.ndarray]]:
+    # A tree holds one number for each leaf and action, so many actions call for larger leaves.
+    leaves = np.clip([100, 30, 10, 3, 1], len(log) * len(log.actions) // 200_000, max(1, len(log) // 10))
+    share = "sqrt" if log._features.shape[1] > 30 else 0.6
+    return [
+        (LogisticRegression(warm_start=True, tol=1e-3), "C", 10.0 ** np.arange(-3, 4)),
+        (
+            RandomForestClassifier(20, max_features=share, random_state=seed % 2**32),
+            "min_samples_leaf",
+            np.unique(leaves)[::-1],
+        ),
+    ]
 
 
 def with_propensity(log: Log, seed: int) -> Log:
@@ -87,5 +100,5 @@ def with_propensity(log: Log, seed: int) -> Log:
     if log.propensity is not None:
         return log
     filled = copy.copy(log)
-    filled.propensity = logging_policy(log, seed)[np.arange(len(log)), log._action_index]
+    filled.propensity = LoggingPolicy(log, seed).propensity
     return filled

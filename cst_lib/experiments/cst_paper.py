@@ -59,5 +59,4 @@ def grid(dataset: str, profile: str) -> Iterator[Task]:
             )
 
 
-SYNTHETIC = Experiment("cst-synthetic", grid, PRICING)
-MULTILABEL = Experiment("cst-multilabel", grid, REAL, on_request=("tmc",))
+EXPERIMENTS = (Experiment("cst-synthetic", grid, PRICING), Experiment("cst-multilabel", grid, REAL, ("tmc",)))

@@ -13,7 +13,7 @@ from cst_lib.experiments import metrics
 from cst_lib.experiments.task import Row, prepared, rows_of
 from cst_lib.learners.plans import fit_many
 
-CHOICES = ("penalty_", "baseline_", "consistency_")
+CHOICES = ("penalty_", "baseline_", "consistency_", "weight_decay_")
 
 
 def make_problem(dataset: str, seed: int, rows: int | None = None) -> Problem:

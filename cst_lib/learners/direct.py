@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from cst_lib.engine.cross_entropy import FactualLoss
 from cst_lib.engine.training import Training
 from cst_lib.learners.neural import NeuralOutcomeModel
 from cst_lib.learners.plans import Plan
@@ -26,7 +25,7 @@ class DirectMethod(NeuralOutcomeModel):
         self.random_state = random_state
 
     def _plan(self, log: Log, rows: np.ndarray) -> Plan[None]:
-        yield from self._train_outcomes(log, rows, FactualLoss(len(log.actions)))
+        yield from self._train_factual(log, rows)
 
 
 class UniformDM(DirectMethod):
@@ -37,4 +36,4 @@ class UniformDM(DirectMethod):
 
     def _plan(self, log: Log, rows: np.ndarray) -> Plan[None]:
         weight = 1 / (len(log.actions) * np.asarray(with_propensity(log, self._seed).propensity))
-        yield from self._train_outcomes(log, rows, FactualLoss(len(log.actions)), {"weight": weight[:, None, None]})
+        yield from self._train_factual(log, rows, {"weight": weight[:, None, None]})

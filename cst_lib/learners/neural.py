@@ -10,6 +10,7 @@ from scipy.special import softmax
 from sklearn.base import clone
 
 from cst_lib.checks import check_count, check_number, seed_from
+from cst_lib.engine.cross_entropy import FactualLoss
 from cst_lib.engine.job import Job, Loss, Trained
 from cst_lib.engine.network import Network
 from cst_lib.engine.training import Training
@@ -135,6 +136,11 @@ class NeuralOutcomeModel(OutcomeModel, NeuralLearner):
         }
         outputs = len(log.actions) * len(later_classes)
         yield from self._train(log, rows, loss, columns | (extra or {}), outputs, **more)
+
+    def _train_factual(
+        self, log: Log, rows: np.ndarray, extra: dict[str, np.ndarray] | None = None, **more: Any
+    ) -> Plan[None]:
+        yield from self._train_outcomes(log, rows, FactualLoss(len(log.actions)), extra, **more)
 
     def _proba(self, features: Matrix) -> np.ndarray:
         logits = self._network.logits(features).reshape(-1, len(self.classes_) - 1, len(self.actions_))

@@ -9,7 +9,6 @@ from scipy import sparse
 from sklearn.base import clone
 
 from cst_lib.checks import check_choice, check_count, check_number
-from cst_lib.engine.cross_entropy import FactualLoss
 from cst_lib.engine.job import stream
 from cst_lib.engine.training import Training
 from cst_lib.features import Matrix
@@ -38,6 +37,7 @@ class CST(NeuralOutcomeModel):
         "round" is Algorithm 1 as written: fit the logged outcomes, then impute and retrain in turn.
         The default is "step", unless there is a ``teacher`` or an ``estimator``.
     max_rounds : int
+        0 stops after fitting the logged outcomes, which is the direct method.
     tol : float
         Rounds end once the predicted probabilities of the logged contexts move by less, on average.
     round_epochs : int, optional
@@ -108,7 +108,7 @@ class CST(NeuralOutcomeModel):
         """Whether to train in rounds."""
         check_choice("imputation", self.imputation, IMPUTATIONS)
         check_choice("schedule", self.schedule, [None, "step", "round"])
-        check_count("max_rounds", self.max_rounds)
+        check_count("max_rounds", self.max_rounds, least=0 if self.teacher is None else 1)
         check_number("tol", self.tol)
         if self.round_epochs is not None:
             check_count("round_epochs", self.round_epochs)
@@ -124,7 +124,7 @@ class CST(NeuralOutcomeModel):
     def _first_guess(self, log: Log, rows: np.ndarray) -> Plan[np.ndarray]:
         if self.teacher is None:
             if self.estimator is None:
-                yield from self._train_outcomes(log, rows, FactualLoss(len(log.actions)))
+                yield from self._train_factual(log, rows)
             else:
                 self._classifier = CellClassifier(self.estimator, self._seed).fit(log, rows)
             return self._proba(log._features)

@@ -1,0 +1,1 @@
+"""A user's own log: cross-fitting, overlap checks and the report."""

@@ -1,0 +1,72 @@
+"""What a reader of the estimates must be told: the limits of the log, and where it cannot support them."""
+
+import numpy as np
+
+from cst_lib.analysis.cross_fit import CrossFit
+from cst_lib.checks import listing
+from cst_lib.estimators import FEW_ROWS, heavy_weights
+from cst_lib.log import Log, effective_rows, no_payoff
+
+MIN_ROWS, MAX_ROWS, MAX_ACTIONS, MAX_CELLS = 6, 1_000_000, 250, 20_000_000
+ROWS_FOR_EACH_ACTION = 5  # with fewer, on average, many distinct actions are taken for a continuous one
+PREDICTABLE = 0.9
+
+
+def check_limits(log: Log) -> None:
+    if not isinstance(log, Log):
+        raise ValueError(f"analyze needs a Log, not a {type(log).__name__}. Make one with read_log or Log.")
+    rows, actions = len(log), len(log.actions)
+    if actions > MAX_ACTIONS or actions > max(20, rows / ROWS_FOR_EACH_ACTION):
+        raise ValueError(
+            f"There are {actions} distinct actions in {rows:,} rows. The limit is {MAX_ACTIONS}, with "
+            f"{ROWS_FOR_EACH_ACTION} rows for each. Bin a continuous action, such as a price, into a few levels."
+        )
+    if not MIN_ROWS <= rows <= MAX_ROWS or rows * actions > MAX_CELLS:
+        raise ValueError(
+            f"The log has {rows:,} rows and {actions} actions. It needs {MIN_ROWS} to {MAX_ROWS:,} rows, "
+            f"and at most {MAX_CELLS:,} for rows times actions."
+        )
+    if len(np.unique(log._action_index)) < 2:
+        raise ValueError(f"Only the action {listing(log.action[:1])} was logged, so there is nothing to compare.")
+    if log._payoffs is None:
+        raise no_payoff(log.classes)
+
+
+def warnings_about(fit: CrossFit) -> list[str]:
+    log, found = fit.log, list(fit.log._notes)
+    if log.propensity is None:
+        found.append("The log has no propensities, so they were estimated from the features by cross-fitting.")
+    # A log in which one action is merely common has high propensities too, but they do not vary with the context.
+    guessed = fit.logging.out_of_fold.argmax(axis=1) == log._action_index
+    errors, blind_errors = 1 - guessed.mean(), 1 - fit.logging.frequency.max()
+    if (fit.propensity.mean() > PREDICTABLE and errors < blind_errors / 10) or (fit.propensity == 1).all():
+        found.append(
+            "The action is all but a function of the context, so there is no overlap: "
+            "the value of any other choice is an extrapolation."
+        )
+    if (thin := fit.extrapolated(fit.choice)).any():
+        found.append(
+            f"{thin.sum():,} of {len(log):,} recommendations rest on extrapolation: "
+            "rows like them were hardly ever given that action. They are flagged."
+        )
+    counts = np.bincount(log._action_index, minlength=len(log.actions))
+    if (rare := (counts > 0) & (counts < ROWS_FOR_EACH_ACTION)).any():
+        found.append(f"Action {listing(log.actions[rare])} was logged fewer than {ROWS_FOR_EACH_ACTION} times.")
+    weight = fit.weight(fit.choice)
+    if effective_rows(weight) < FEW_ROWS:
+        found.append(heavy_weights(weight))
+    if log.propensity is not None:
+        found += _implausible_propensities(fit)
+    return found
+
+
+def _implausible_propensities(fit: CrossFit) -> list[str]:
+    """If the propensities are right and every action is possible, 1 / propensity averages the number of actions."""
+    inverse, actions = 1 / fit.propensity, np.count_nonzero(fit.logging.frequency)
+    margin = 4 * inverse.std() / len(inverse) ** 0.5
+    if 0.75 * actions - margin <= inverse.mean() <= 1.25 * len(fit.log.actions) + margin:
+        return []
+    return [
+        f"1 / propensity averages {inverse.mean():.3g}, but should be near the number of actions, {actions}. "
+        "Either some rows could not get some actions, or these are not the logged actions' probabilities."
+    ]
