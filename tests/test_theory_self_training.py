@@ -1,0 +1,103 @@
+"""Each bound holds where it should, and fails once its key factor is dropped."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.special import expit, logit
+
+from cst_lib.theory.self_training import fitted_teacher, ratio, self_train
+from cst_lib.theory.worlds import Counts, World, shop
+
+ALPHA = 0.05
+SHOP = shop()
+
+
+def shifted(shift):
+    return expit(logit(SHOP.chance) + shift)
+
+
+def one_round(world, rows, teacher=None, logs=100):
+    rng = np.random.default_rng(0)
+    counts = world.draw(rows, rng, logs)
+    return self_train(world, counts, fitted_teacher(counts) if teacher is None else teacher, rng)
+
+
+def failure_rate(run, bound):
+    return (run.risk > bound).any(axis=1).mean()
+
+
+def test_terms_match_a_log_worked_by_hand():
+    # Three rows take action 0, with two ones; one takes action 1, with a zero. The teacher always says 1.
+    world = World(np.array([[0.5, 0.25]]), np.array([[0.75, 0.25]]))
+    run = self_train(world, Counts(np.array([[[[1, 2], [1, 0]]]])), np.ones((1, 2)), np.random.default_rng(0))
+    np.testing.assert_allclose(run.factual * 8, [[2, 3, 1, 2]])
+    np.testing.assert_allclose(run.imputed * 8, [[4, 1, 3, 0]])
+    np.testing.assert_allclose(run.risk, [0.375, 0.625, 0.375, 0.625])
+    assert run.tau.item() == pytest.approx((0.5 + 3 * 0.75) / 8)
+    assert run.rho.item() == np.inf
+    assert run.epsilon(ALPHA) == pytest.approx(np.sqrt(np.log(160) / 8))
+    assert run.of_student(run.risk).item() == 0.625
+
+
+def test_an_outcome_that_cannot_happen_does_not_count_towards_rho():
+    np.testing.assert_allclose(ratio(np.array([1.0, 0.5]), np.array([1.0, 0.9])), [1, 5])
+
+
+@pytest.mark.parametrize("shift", [-2, 0.5, 2])
+def test_change_of_measure_needs_rho(shift):
+    teacher, tables = shifted(shift), SHOP.classifiers()
+    risk, teacher_risk = SHOP.error(tables), World(teacher, SHOP.logger).error(tables)
+    assert (risk <= ratio(SHOP.chance, teacher).max() * teacher_risk).all()
+    assert (risk > teacher_risk).any()
+
+
+@pytest.mark.parametrize("rows", [30, 1000, 10**6])
+@pytest.mark.parametrize("teacher", [None, shifted(0), shifted(2), SHOP.chance.round()], ids=range(4))
+def test_the_corrected_theorem_holds(rows, teacher):
+    run = one_round(SHOP, rows, teacher)
+    assert failure_rate(run, np.minimum(run.multiplicative(ALPHA), run.additive(ALPHA))) <= ALPHA
+    assert (run.of_student(run.risk - run.risk.min() - run.excess(ALPHA)) > 0).mean() <= ALPHA
+
+
+def test_the_bounds_meet_the_risk_with_a_true_teacher_and_a_long_log():
+    run = one_round(SHOP, 10**8, SHOP.chance, logs=5)
+    for slack in (run.multiplicative(ALPHA) - run.risk, run.additive(ALPHA) - run.risk, run.excess(ALPHA)):
+        assert 0 < slack.min() <= slack.max() < 0.001
+
+
+def test_a_bad_teacher_must_be_paid_for():
+    run = one_round(SHOP, 10**6, shifted(3))
+    assert failure_rate(run, replace(run, rho=1).multiplicative(ALPHA)) == 1
+    assert failure_rate(run, replace(run, tau=0).additive(ALPHA)) == 1
+
+
+def test_a_short_log_must_be_paid_for():
+    run = one_round(SHOP, 100, SHOP.chance)
+    assert failure_rate(run, replace(run, rows=np.inf).additive(ALPHA)) > 0.9
+
+
+def test_the_printed_theorem_fails_where_the_corrected_one_holds():
+    rows = 10**6
+    chances = np.array([[1 - 0.05 / rows, 0.05 / rows]])
+    run = one_round(World(np.ones((1, 2)), chances), rows, chances, logs=1000)
+    deviation = np.sqrt(2 / rows) + np.sqrt(np.log(1 / ALPHA) / rows)
+    printed = 100 * deviation + run.rho * (run.factual + run.imputed)
+    assert run.of_student(run.risk > printed).mean() == pytest.approx(np.exp(-0.1), abs=0.04)
+    assert failure_rate(run, run.multiplicative(ALPHA)) == 0
+    assert failure_rate(run, replace(run, kappa=run.kappa / run.rho).multiplicative(ALPHA)) > 0.85
+
+
+@pytest.mark.parametrize("actions", [2, 3, 6])
+def test_kappa_is_the_scale_of_the_noise_in_fair_coin_labels(actions):
+    world = World(np.full((1, actions), 0.5), np.full((1, actions), 1 / actions))
+    run = one_round(world, 400, world.chance, logs=4000)
+    assert run.imputed[:, 0].std() == pytest.approx(run.kappa / (2 * np.sqrt(400)), rel=0.04)
+
+
+def test_the_excess_risk_needs_twice_tau():
+    world = World(np.array([[0.9, 0.9]]), np.array([[0.999, 0.001]]))
+    run = one_round(world, 10**8, np.array([[0.9, 0.49]]))
+    excess = run.risk - run.risk.min()
+    assert (run.of_student(excess - run.excess(ALPHA)) <= 0).all()
+    assert (run.of_student(excess - replace(run, tau=0.9 * run.tau).excess(ALPHA)) > 0).all()

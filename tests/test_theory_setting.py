@@ -1,0 +1,43 @@
+"""What the three assumptions buy, and what is lost without ignorability."""
+
+import numpy as np
+import pytest
+
+import cst_lib as cst
+from cst_lib.theory.worlds import PRICES, ConfoundedShop, shop
+
+
+def test_logged_rates_are_the_true_chances_only_under_ignorability():
+    np.testing.assert_allclose(ConfoundedShop(0).twin.chance, ConfoundedShop(0).chance)
+    assert np.abs(ConfoundedShop(0.9).twin.chance - ConfoundedShop(0.9).chance).max() > 0.2
+
+
+def test_weights_carry_the_risk_from_the_log_to_the_trial():
+    world = shop()
+    tables = world.classifiers()
+    mistakes = world.law * (tables[..., None] != [0, 1])
+    trial, logged = world.error(tables), mistakes.sum(axis=(1, 2, 3))
+    np.testing.assert_allclose((mistakes / (3 * world.logger[..., None])).sum(axis=(1, 2, 3)), trial)
+    assert (trial <= logged / (3 * world.logger.min())).all()
+    assert (trial > logged).any()
+
+
+def test_the_twin_has_the_same_logs_and_other_best_prices():
+    hidden, rows = ConfoundedShop(0.9), 200_000
+    context, _, action, outcome = hidden.draw(rows, np.random.default_rng(0))
+    law, counts = hidden.twin.law, np.zeros((2, 3, 2))
+    np.add.at(counts, (context, action, outcome), 1)
+    assert (np.abs(counts - rows * law) < 4 * np.sqrt(rows * law)).all()
+    assert ((hidden.twin.chance * PRICES).argmax(axis=1) == (hidden.chance * PRICES).argmin(axis=1)).all()
+
+
+def test_ips_sees_through_the_confounder_only_with_the_sellers_own_propensities():
+    hidden, rows = ConfoundedShop(0.9), 100_000
+    context, mood, action, outcome = hidden.draw(rows, np.random.default_rng(0))
+
+    def top_price(propensity):
+        log = cst.Log(context, PRICES[action], outcome, propensity, payoff="revenue")
+        return cst.estimate(log, np.tile([0, 0, 1], (rows, 1)), "ips").value
+
+    assert top_price(hidden.seller[mood, action]) == pytest.approx(3 * hidden.chance[:, 2].mean(), abs=0.04)
+    assert top_price(hidden.twin.logger[context, action]) > 3 * hidden.chance[:, 2].mean() + 0.5
