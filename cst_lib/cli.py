@@ -2,15 +2,22 @@
 
 import argparse
 import sys
+import tempfile
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from cst_lib.checks import check_choice
+from cst_lib.analysis import output, report
+from cst_lib.analysis.analyze import analyze
+from cst_lib.checks import LogWarning, check_choice
 from cst_lib.experiments.catalogue import EXPERIMENTS
 from cst_lib.experiments.runner import run
 from cst_lib.experiments.task import PROFILES
+from cst_lib.reading import read_contexts, read_log
 from cst_lib.sources import IS_CHECKOUT, STORED_RESULTS
+
+DEVICE = "cpu, cuda or cuda:N; default: CUDA where present"
 
 
 class Parser(argparse.ArgumentParser):
@@ -22,16 +29,38 @@ def parser() -> Parser:
     top = Parser(prog="cst", description="Learning from logged decisions.")
     commands = top.add_subparsers(required=True, metavar="COMMAND")
 
+    own = commands.add_parser("analyze", help="recommend actions from your own log, and estimate their value")
+    own.set_defaults(command=analyze_file)
+    own.add_argument("file", type=Path, help="CSV, TSV, Parquet or xlsx")
+    own.add_argument("--action", required=True, metavar="COL")
+    own.add_argument("--outcome", required=True, metavar="COL")
+    own.add_argument("--out", required=True, type=Path, metavar="DIR")
+    own.add_argument("--payoff", choices=["outcome", "revenue"], default="outcome", help="revenue: action x outcome")
+    own.add_argument("--propensity", metavar="COL", help="default: estimated")
+    own.add_argument("--success", help="the good one of two outcomes, unless they are yes/no, true/false or 1/0")
+    own.add_argument("--features", nargs="+", metavar="COL", help="apart by spaces or commas; default: all but ids")
+    own.add_argument("--score", type=Path, metavar="NEW_FILE", help="also recommend for these rows")
+    own.add_argument("--seed", type=int, default=0)
+    own.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,")
+    own.add_argument("--dayfirst", action="store_true", default=None, help="01/02 is 1 February")
+    own.add_argument("--monthfirst", action="store_false", dest="dayfirst", default=None, help="01/02 is 2 January")
+    own.add_argument("--encoding")
+    own.add_argument("--sheet")
+
     sweep = commands.add_parser("run", help="compute an experiment's missing rows")
     sweep.set_defaults(command=run_experiments)
     sweep.add_argument("experiment", nargs="+", choices=[*EXPERIMENTS, "all"], metavar="EXPERIMENT", help="%(choices)s")
     sweep.add_argument("--profile", choices=PROFILES, default="paper", help="default: paper")
     sweep.add_argument("--out", type=Path, help="default: book/results in a checkout, else ./results")
-    sweep.add_argument("--device", help="cpu, cuda or cuda:N; default: CUDA where present")
+    sweep.add_argument("--device", help=DEVICE)
     sweep.add_argument("--dataset", action="append", help="only this data set; may be repeated")
     sweep.add_argument("--jobs", type=int, help="local processes; default: one for each core, or one on a GPU")
     sweep.add_argument("--scheduler", metavar="ADDRESS", help="a Dask scheduler to run on")
     sweep.add_argument("--force", action="store_true", help="also recompute the rows that are stored")
+
+    bench = commands.add_parser("benchmark", help="time the trainer against a plain PyTorch loop")
+    bench.set_defaults(command=print_benchmark)
+    bench.add_argument("--device", help=DEVICE)
 
     book = commands.add_parser("book", help="execute the notebooks and render the book")
     book.set_defaults(command=build_book)
@@ -42,12 +71,28 @@ def parser() -> Parser:
     return top
 
 
-def build_book(options: argparse.Namespace) -> None:
-    try:
-        from cst_lib.publishing.site import build
-    except ImportError as error:
-        raise ValueError(f"`cst book` needs {error.name}: install this package with its `book` extra.") from error
-    print(build(options.out, recompute=options.recompute, profile=options.profile, device=options.device))
+def analyze_file(options: argparse.Namespace) -> None:
+    output.check_folder(options.out, [path for path in (options.file, options.score) if path])
+    features = options.features
+    if features and len(features) == 1:  # with several words, a comma is part of a name
+        features = [name for name in features[0].split(",") if name.strip()]
+    reading = {
+        name: getattr(options, name) for name in ("propensity", "success", "decimal", "dayfirst", "encoding", "sheet")
+    }
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", LogWarning)
+        log = read_log(options.file, options.action, options.outcome, options.payoff, features=features, **reading)
+        caught.clear()  # the log keeps its own notes
+        new = read_contexts(options.score, log) if options.score else None
+    result = analyze(log, random_state=options.seed)
+    result.warnings.extend(
+        f"In the rows to score: {warning.message}" for warning in caught if warning.category is LogWarning
+    )
+    written = output.write(result, options.out, log._ids, new)
+    print(*report.finding(result), *(f"Warning: {warning}" for warning in result.warnings), sep="\n")
+    print(f"Wrote {', '.join(written)} to {options.out}.")
+    if not new and (options.out / "scored.csv").exists():
+        print("The scored.csv there is from an earlier run.")
 
 
 def run_experiments(options: argparse.Namespace) -> None:
@@ -65,6 +110,24 @@ def run_experiments(options: argparse.Namespace) -> None:
             settings = {name: getattr(options, name) for name in ("profile", "device", "jobs", "scheduler", "force")}
             store = run(experiment, folder, datasets=datasets, **settings)
             print(f"{experiment.name}: {len(store.rows)} rows in {store.csv}")
+
+
+def print_benchmark(options: argparse.Namespace) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        rows = run(EXPERIMENTS["benchmark"], Path(folder), device=options.device, datasets=["D2"]).rows
+    print(
+        rows.pivot_table(index="method", columns="metric", values="value", aggfunc="median")
+        .round(2)
+        .to_string(na_rep="")
+    )
+
+
+def build_book(options: argparse.Namespace) -> None:
+    try:
+        from cst_lib.publishing.site import build
+    except ImportError as error:
+        raise ValueError(f"`cst book` needs {error.name}: install this package with its `book` extra.") from error
+    print(build(options.out, recompute=options.recompute, profile=options.profile, device=options.device))
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

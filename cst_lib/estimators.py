@@ -96,7 +96,7 @@ def estimate(
         _warn(gap)
         blind = method in ("ips", "snips") and not weight.any()
         return replace(result, value=np.nan if blind else result.value, low=np.nan, high=np.nan, note=gap)
-    if method != "dm" and result.effective_rows < min(FEW_ROWS, len(log) / 10):
+    if method != "dm" and effective_rows(weight) < min(FEW_ROWS, len(log) / 10):
         _warn(heavy_weights(weight))
     return result
 

@@ -59,4 +59,16 @@ def grid(dataset: str, profile: str) -> Iterator[Task]:
             )
 
 
-EXPERIMENTS = (Experiment("cst-synthetic", grid, PRICING), Experiment("cst-multilabel", grid, REAL, ("tmc",)))
+def hsic_weights(dataset: str, profile: str) -> Iterator[Task]:
+    """Is HSIC's showing down to its kernel, or to the weight that validation picks?"""
+    training, seeds, rows = setup(dataset, profile)
+    for kernel in ("rbf", "linear"):
+        models = {f"HSIC, {kernel}, {w:g}": HSIC(w, kernel=kernel, training=training) for w in (0.01, 1.0, 100.0)}
+        yield Task(dataset, kernel, fit_and_score, models=models, seeds=seeds[:2], rows=rows)
+
+
+EXPERIMENTS = (
+    Experiment("cst-synthetic", grid, PRICING),
+    Experiment("cst-multilabel", grid, REAL, ("tmc",)),
+    Experiment("cst-hsic", hsic_weights, ("scene", "tmc-500"), ("tmc",)),
+)

@@ -13,8 +13,6 @@ from cst_lib.experiments import metrics
 from cst_lib.experiments.task import Row, prepared, rows_of
 from cst_lib.learners.plans import fit_many
 
-CHOICES = ("penalty_", "baseline_", "consistency_", "weight_decay_")
-
 
 def make_problem(dataset: str, seed: int, rows: int | None = None) -> Problem:
     """The CST paper's problem, with a log of `rows` rows if given."""
@@ -43,7 +41,7 @@ def score_models(
     for (method, seed), model in fits.items():
         scores = metrics.score(problems[seed], model)
         if hasattr(model, "validation_"):
-            scores |= {"chosen": getattr(model, name) for name in CHOICES if hasattr(model, name)}
+            scores["chosen"] = getattr(model, f"{model.validation_.columns[0]}_")
         if getattr(model, "changes_", None):
             scores["rounds"] = len(model.changes_)
         rows += rows_of(dataset, method, seed, scores, step)

@@ -1,0 +1,25 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: book test lint
+
+book: .venv/installed
+	$(BIN)/cst book
+
+test: lint
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile --nbval --nbval-current-env \
+		--nbval-sanitize-with tests/nbval.cfg tests notebooks/*.ipynb
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# One thread for each test process: there is already a process for each core.
+test: export OMP_NUM_THREADS = 1
+test: export CST_OFFLINE = 1
+
+.venv/installed: pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[book,cluster,test]"
+	touch $@

@@ -1,0 +1,59 @@
+"""The files of `cst analyze`. All are made before any is replaced, so a failed run leaves earlier ones whole."""
+
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from cst_lib.analysis import report
+from cst_lib.analysis.analyze import Analysis, as_columns
+from cst_lib.files import write_together
+
+FILES = ("recommendations.csv", "summary.json", "report.html", "scored.csv")
+FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+
+
+def check_folder(folder: Path, inputs: Sequence[Path]) -> None:
+    """Fail before the work, not after it."""
+    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not existing.is_dir():
+        raise ValueError(f"{existing} is a file, so the output cannot go in {folder}.")
+    for path in (folder / name for name in FILES):
+        if path.is_dir() or path.resolve() in [source.resolve() for source in inputs]:
+            raise ValueError(f"{path} is an input or a folder, and would be overwritten. Choose another --out.")
+
+
+def _inert(cell: Any) -> Any:
+    """A spreadsheet shows text that starts with an apostrophe, and never runs it."""
+    return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell
+
+
+def _csv(ids: pd.DataFrame, columns: pd.DataFrame) -> str:
+    ids = ids.rename(columns=lambda name: f"{name} (input)" if name in ("row", *columns) else name)
+    table = pd.concat(
+        [ids.reset_index(drop=True), columns.round({"expected_payoff": 6}).reset_index(drop=True)], axis=1
+    )
+    table.insert(0, "row", range(1, len(table) + 1))
+    # With these line ends a lone carriage return is quoted too, and so cannot start a cell.
+    return table.map(_inert).rename(columns=_inert).to_csv(index=False, lineterminator="\r\n")
+
+
+def write(
+    result: Analysis, folder: Path, ids: pd.DataFrame, new: tuple[pd.DataFrame, pd.DataFrame] | None
+) -> list[str]:
+    """`new` holds the features and ids of the rows to score. Returns the names of the files."""
+    fit = result._fit
+    names = list(FILES if new else FILES[:-1])
+    texts = [
+        _csv(ids, as_columns(fit.log, fit.payoff, fit.choice, result.extrapolated.to_numpy(), None)),
+        json.dumps(report.summary(result) | {"files": names}, indent=1, ensure_ascii=False, default=str) + "\n",
+        report.page(result),
+    ]
+    if new:
+        texts.append(_csv(new[1], result.score(new[0])))
+    folder.mkdir(parents=True, exist_ok=True)
+    write_together({folder / name: text for name, text in zip(names, texts, strict=True)})
+    return names

@@ -1,0 +1,148 @@
+"""Replicas are independent, and stay on their device."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from helpers import random_log
+from scipy import sparse
+from sklearn.base import clone
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+import cst_lib as cst
+from cst_lib.engine.trainer import Trainer
+
+PAPER = cst.Training.paper(4, 0.1, hidden=(16, 16), device="cpu")
+STOPPING = cst.Training(hidden=(16, 16), epochs=25, learning_rate=0.03, patience=2, device="cpu")
+MODELS = [
+    cst.DirectMethod(),
+    cst.UniformDM(),
+    cst.CST(),
+    cst.CST("soft", consistency=1.0),
+    cst.CST(schedule="round", max_rounds=2),
+    cst.HSIC(1.0),
+    cst.HSIC([0.1, 10], kernel="linear", folds=2),
+    cst.BanditNet(0.4),
+]
+each_model = pytest.mark.parametrize("model", MODELS, ids=repr)
+
+
+def output(model, log):
+    return getattr(model, "predict_proba", getattr(model, "policy", None))(log.context)
+
+
+@each_model
+@pytest.mark.parametrize("training", [PAPER, STOPPING], ids=["paper", "early stopping"])
+def test_a_replica_is_the_same_alone_and_stacked(model, training):
+    logs = [random_log(rows, seed=rows) for rows in (150, 141, 70)]
+    models = [clone(model).set_params(training=training, random_state=seed) for seed in range(3)]
+    alone = [clone(m).fit(log) for m, log in zip(models, logs, strict=True)]
+    for single, stacked, log in zip(alone, cst.fit_many(models, logs), logs, strict=True):
+        assert len(single.history_) == len(stacked.history_)
+        np.testing.assert_allclose(output(stacked, log), output(single, log), atol=1e-4)
+
+
+def test_early_stopping_returns_the_best_epoch(log):
+    training = replace(STOPPING, checkpoints=range(1, 26))
+    model = cst.DirectMethod(training=training, random_state=0).fit(log)
+    best = model.history_["held_out_loss"].argmin() + 1
+    assert len(model.history_) == best + 2 < 25
+    np.testing.assert_array_equal(dict(model.staged_predict_proba(log.context))[best], model.predict_proba(log.context))
+
+
+class DeviceWatch(TorchDispatchMode):
+    """Collects the operations that touch a tensor off the meta device, other than to send it there."""
+
+    def __init__(self):
+        super().__init__()
+        self.strays, self.count = set(), 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        sent = function in (torch.ops.aten._to_copy.default, torch.ops.aten.lift_fresh.default)
+        tensors = [t for t in tree_leaves([args, kwargs, result]) if isinstance(t, torch.Tensor)]
+        self.count += 1
+        if not sent and any(t.device.type != "meta" for t in tensors):
+            self.strays.add(function)
+        return result
+
+
+@pytest.mark.parametrize("model", [*MODELS, cst.CST("argmax")], ids=repr)
+@pytest.mark.parametrize(
+    ("form", "classes", "training"), [(np.array, 2, PAPER), (np.array, 3, STOPPING), (sparse.csr_array, 2, STOPPING)]
+)
+def test_an_epoch_stays_on_the_device_and_never_reads_it(model, form, classes, training):
+    """A meta tensor has no values, so any host synchronisation would raise."""
+    dense = random_log(60, classes=classes, propensity=np.full(60, 1 / 3))
+    log = cst.Log(form(dense.context), dense.action, dense.outcome, dense.propensity)
+    model = clone(model).set_params(training=training, random_state=0)
+    if form is not np.array and getattr(model, "consistency", 0):
+        model.consistency = 0
+    jobs = next(model._fit_plan(log))[:1] * 2
+    trainer = Trainer(jobs, torch.device("meta"))
+    with DeviceWatch() as watch:
+        losses = [trainer.epoch(), *([trainer.held_out_loss()] if training is STOPPING else [])]
+    assert watch.count > 20 and not watch.strays
+    assert all(loss.is_meta and loss.shape == (2,) for loss in losses)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.parametrize("form", [np.array, sparse.csr_array])
+@pytest.mark.parametrize(
+    "model", [*MODELS[:3], *MODELS[4:], cst.POEM("adagrad", max_iter=20), cst.POEM(max_iter=3)], ids=repr
+)
+def test_cuda_agrees_with_the_cpu(model, form, log):
+    log, outputs = cst.Log(form(log.context), log.action, log.outcome), []
+    for device in ("cpu", "cuda"):
+        place = {"device": device} if isinstance(model, cst.POEM) else {"training": replace(PAPER, device=device)}
+        outputs.append(output(clone(model).set_params(random_state=0, **place).fit(log), log))
+    np.testing.assert_allclose(*outputs, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"device": "tpu"},
+        {"device": "meta"},
+        {"epochs": 0},
+        {"learning_rate": np.nan},
+        {"optimizer": "lion"},
+        {"hidden": ()},
+    ],
+)
+def test_bad_settings_are_named(setting):
+    with pytest.raises(ValueError, match=next(iter(setting))):
+        cst.Training(**setting)
+
+
+def test_an_absent_gpu_is_named(log):
+    with pytest.raises(ValueError, match="'cuda:99' is not available"):
+        cst.CST(training=cst.Training(device="cuda:99")).fit(log)
+
+
+@pytest.mark.parametrize("rate", [50.0, 1e12])
+def test_divergence_is_an_error(log, rate):
+    model = cst.DirectMethod(training=cst.Training.paper(20, rate), random_state=0)
+    with pytest.raises(ValueError, match="diverged.*learning_rate"):
+        model.fit(log)
+    with pytest.raises(ValueError, match="not fitted"):
+        model.predict_proba(log.context)
+
+
+def test_a_diverging_candidate_loses_and_leaves_its_stack_alone(log):
+    def losses(grid):
+        model = cst.HSIC(grid, kernel="linear", folds=2, training=PAPER, random_state=0).fit(log)
+        return model.validation_["loss"].to_numpy()
+
+    wild, tame = losses([0.1, 1e12]), losses([0.1, 1])
+    assert np.isinf(wild[2:]).all()
+    np.testing.assert_allclose(wild[:2], tame[:2], atol=1e-6)
+
+
+def test_training_leaves_torchs_state_as_it_was(log):
+    state = torch.get_rng_state()
+    cst.CST(training=PAPER).fit(log)
+    assert torch.equal(state, torch.get_rng_state())
+    assert torch.tensor(1e-30) * 1e-10 > 0
