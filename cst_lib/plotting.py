@@ -2,6 +2,7 @@
 
 import matplotlib as mpl
 import pandas as pd
+from matplotlib.rcsetup import cycler
 
 BLUE, ORANGE, GREEN, RED, PINK, SKY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9"
 INDIGO, WINE, OLIVE, TEAL, GREY, BLACK = "#332288", "#882255", "#999933", "#44AA99", "#888888", "#222222"
@@ -40,7 +41,7 @@ STYLE = {
     "axes.titlesize": 10,
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.prop_cycle": mpl.cycler(color=[BLUE, ORANGE, GREEN, RED, PINK, SKY, INDIGO]),
+    "axes.prop_cycle": cycler(color=[BLUE, ORANGE, GREEN, RED, PINK, SKY, INDIGO]),
     "legend.frameon": False,
     "legend.fontsize": 9,
     "lines.markersize": 4.5,

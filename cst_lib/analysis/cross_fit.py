@@ -81,8 +81,8 @@ class CrossFit:
 
 
 def thinly_logged(logging_policy: np.ndarray, choice: np.ndarray | int) -> np.ndarray:
-    actions = np.count_nonzero(logging_policy.any(axis=0))
-    return logging_policy[np.arange(len(logging_policy)), choice] < THIN_SUPPORT / max(actions, 1)
+    actions = int(logging_policy.any(axis=0).sum())
+    return logging_policy[np.arange(len(logging_policy)), choice] < THIN_SUPPORT / actions
 
 
 def expected_payoff(model: Any, context: Any, log: Log) -> np.ndarray:

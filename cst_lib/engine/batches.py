@@ -46,8 +46,8 @@ class Feeder:
     ) -> Iterator[Batch]:
         """Each replica's rows in the order given. Short batches are padded with rows that weigh nothing."""
         replicas, steps = len(orders), -(-max(map(len, orders)) // size)
-        rows = np.zeros((replicas, steps * size), dtype=np.int64)
-        real = np.zeros(rows.shape, dtype=np.float32)
+        rows: np.ndarray = np.zeros((replicas, steps * size), dtype=np.int64)
+        real: np.ndarray = np.zeros(rows.shape, dtype=np.float32)
         for replica, order in enumerate(orders):
             rows[replica] = order[0]
             rows[replica, : len(order)], real[replica, : len(order)] = order, 1

@@ -17,6 +17,7 @@ from cst_lib.engine.training import resolve_device
 
 CACHE_BYTES = 3 * 2**20  # for each CPU thread: a larger stack waits on memory
 SMALLEST_CPU_STACK = 5  # and a smaller one waits on Python
+PARAMETERS_FOR_A_THREAD = 100_000  # with less work, another thread costs more than it saves
 MEMORY_BYTES = {"cpu": 2**29, "cuda": 2**31}
 HELD_OUT_ROWS = 512
 DIVERGED_LOSS = 1e3  # far above any sane loss here; weights can explode without ever reaching infinity
@@ -33,15 +34,18 @@ def train(jobs: Sequence[Job]) -> list[Trained]:
         device = resolve_device(group[0].training.device)
         stacks = -(-len(group) // stack_size(group[0], device))
         for start, stop in pairwise(len(group) * k // stacks for k in range(stacks + 1)):
-            with torch.inference_mode(), _flushed_denormals():
+            with torch.inference_mode(), _cpu_settings(_parameters(group[0]), stop - start):
                 done.update(zip(group[start:stop], Trainer(group[start:stop], device).run(), strict=True))
     return [done[job] for job in jobs]
 
 
+def _parameters(job: Job) -> int:
+    return sum(inputs * outputs for inputs, outputs in pairwise(job.widths()))
+
+
 def stack_size(job: Job, device: torch.device) -> int:
     widths = job.widths()
-    parameters = sum(inputs * outputs for inputs, outputs in pairwise(widths))
-    step_bytes = 4 * (2 * parameters + 2 * job.training.batch_size * sum(widths[1:]))
+    step_bytes = 4 * (2 * _parameters(job) + 2 * job.training.batch_size * sum(widths[1:]))
     row_numbers = job.loss.draws() + sum(values[0].size for values in job.columns.values()) + 8
     fitting = MEMORY_BYTES[device.type] // (4 * step_bytes + 12 * row_numbers * job.features.shape[0])
     if device.type == "cpu":
@@ -50,14 +54,16 @@ def stack_size(job: Job, device: torch.device) -> int:
 
 
 @contextmanager
-def _flushed_denormals() -> Iterator[None]:
-    """A dead unit's momentum decays into denormal numbers, which CPUs handle slowly."""
-    was_flushing = bool(torch.tensor(1e-30) * 1e-10 == 0)
+def _cpu_settings(parameters: int, replicas: int) -> Iterator[None]:
+    threads, was_flushing = torch.get_num_threads(), bool(torch.tensor(1e-30) * 1e-10 == 0)
+    torch.set_num_threads(min(threads, 1 + parameters * replicas // PARAMETERS_FOR_A_THREAD))
+    # A dead unit's momentum decays into denormal numbers, which CPUs handle slowly.
     torch.set_flush_denormal(True)
     try:
         yield
     finally:
         torch.set_flush_denormal(was_flushing)
+        torch.set_num_threads(threads)
 
 
 class Trainer:

@@ -67,7 +67,7 @@ class Training:
     @classmethod
     def paper(cls, epochs: int = 1000, learning_rate: float = 0.01, **changes: Any) -> Self:
         """The set-up of the CST paper: raw features, SGD with momentum, no early stopping."""
-        settings = {"optimizer": "sgd", "scale_features": False, "validation_fraction": 0.0} | changes
+        settings: dict[str, Any] = {"optimizer": "sgd", "scale_features": False, "validation_fraction": 0.0} | changes
         return cls(epochs=epochs, learning_rate=learning_rate, **settings)
 
 

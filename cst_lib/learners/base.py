@@ -15,6 +15,12 @@ SMALLEST_PROBABILITY = 1e-15  # no finite log justifies certainty, and log(0) wo
 
 
 class Learner(BaseEstimator):
+    def _forget(self) -> None:
+        """A fit that fails must not leave parts of the last one behind."""
+        self._fitted = False
+        for name in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, name)
+
     def _remember(self, log: Log) -> None:
         if not isinstance(log, Log):
             raise ValueError(f"{type(self).__name__} is fitted on a Log, not on a {type(log).__name__}.")

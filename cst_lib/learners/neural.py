@@ -35,7 +35,7 @@ class NeuralLearner(Learner):
         return self
 
     def _fit_plan(self, log: Log, rows: np.ndarray | None = None) -> Plan[None]:
-        self._fitted = False
+        self._forget()
         self._remember(log)
         if not isinstance(self.training, Training | None):
             raise ValueError(f"training must be a Training, not {self.training!r}.")

@@ -83,7 +83,7 @@ class POEM(Learner):
 
     def fit(self, log: Log | LabelSetLog) -> Self:
         """Learn from the log, and return this model."""
-        self._fitted = False
+        self._forget()
         self._check_settings()
         seed, device = seed_from(self.random_state), resolve_device(self.device)
         bits, loss, propensity = self._read(log, seed)

@@ -43,7 +43,7 @@ class SuperLearner(OutcomeModel):
 
     def fit(self, log: Log) -> Self:
         """Learn from the log, and return this model."""
-        self._fitted = False
+        self._forget()
         self._remember(log)
         seed = seed_from(self.random_state)
         rng = np.random.default_rng(seed)

@@ -68,7 +68,7 @@ def printed(paper: pd.DataFrame, metric: str, method: str, dataset: str) -> tupl
 def _cell(value: float, error: float, digits: int, sign: str = "") -> str:
     if np.isnan(value):
         return ""
-    return f"{value:{sign}.{digits}f}" + ("" if np.isnan(error) else f" ± {error:.{digits}f}")
+    return f"{value:{sign}.{digits}f}".replace("-", "−") + ("" if np.isnan(error) else f" ± {error:.{digits}f}")
 
 
 def table(

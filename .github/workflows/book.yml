@@ -1,0 +1,62 @@
+name: book
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+  schedule:
+    - cron: "17 4 * * 1"
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+jobs:
+  build:
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      # The weekly build is cold, so that it notices a dependency that can no longer be installed.
+      - if: github.event_name != 'schedule'
+        uses: actions/cache@v4
+        with:
+          path: ~/.cache/pip
+          key: pip-${{ hashFiles('constraints.txt') }}
+      - run: bash .ci/run
+      - uses: actions/upload-pages-artifact@v3
+        with:
+          path: _build/html
+      - uses: actions/upload-artifact@v4
+        with:
+          name: notebooks
+          path: _build/source/notebooks/*.ipynb
+
+  publish:
+    if: github.ref == 'refs/heads/main' && github.event_name != 'pull_request'
+    needs: build
+    runs-on: ubuntu-latest
+    concurrency: pages
+    permissions:
+      contents: write
+      pages: write
+      id-token: write
+    environment:
+      name: github-pages
+      url: ${{ steps.pages.outputs.page_url }}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/download-artifact@v4
+        with:
+          name: notebooks
+          path: notebooks
+      - name: Push the notebooks that Colab and Binder open
+        run: |
+          git -c user.name="$(git log -1 --format=%an)" -c user.email="$(git log -1 --format=%ae)" \
+            commit --all --allow-empty --message "Add the install cell to each notebook"
+          git push --force origin HEAD:refs/heads/launch
+      - id: pages
+        uses: actions/deploy-pages@v4
