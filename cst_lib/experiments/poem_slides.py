@@ -120,7 +120,7 @@ def time_fits(
 def running_time(dataset: str, profile: str) -> Iterator[Task]:
     models, iterations, rows = setup(dataset, profile)
     timed = {name: models[name] for name in ("POEM(B)", "POEM(S)")}
-    for seed in runs(profile, 3):
+    for seed in runs(profile, 2):
         yield Task(dataset, f"seed {seed}", time_fits, seed=seed, models=timed, iterations=iterations, rows=rows)
 
 

@@ -1,11 +1,13 @@
 """Run tasks here, in local processes or on a Dask cluster, and yield each as it finishes."""
 
 import time
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import joblib
 
+from cst_lib.checks import LogWarning
 from cst_lib.experiments.provenance import hardware, peak_megabytes
 from cst_lib.experiments.task import Row, Task
 
@@ -21,7 +23,8 @@ class Finished(NamedTuple):
 
 def measure(task: Task, device: str) -> Finished:
     wall, cpu = time.perf_counter(), time.process_time()
-    rows = task(device)
+    with warnings.catch_warnings(action="ignore", category=LogWarning):  # a sweep's logs are awkward on purpose
+        rows = task(device)
     cost = {
         "seconds": round(time.perf_counter() - wall, 2),
         "cpu_seconds": round(time.process_time() - cpu, 2),
