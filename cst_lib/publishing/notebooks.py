@@ -4,6 +4,7 @@
 """
 
 import ast
+import base64
 import sys
 import tempfile
 from pathlib import Path
@@ -47,6 +48,12 @@ def execute(source: Path, target: Path, parameters: dict[str, Any] | None = None
                 f"{source.name} failed in cell {error.exec_count}: {error.ename}: {error.evalue}"
             ) from error
     write_atomically(target, nbformat.writes(_tidied(notebook)) + "\n")
+
+
+def figure(path: Path) -> bytes:
+    """The first picture of an executed notebook, as a PNG."""
+    outputs = [output for cell in nbformat.read(path, as_version=4).cells for output in cell.get("outputs", ())]
+    return base64.b64decode(next(o["data"]["image/png"] for o in outputs if "image/png" in o.get("data", {})))
 
 
 def _tidied(notebook: Any) -> Any:

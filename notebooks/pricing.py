@@ -1,0 +1,268 @@
+# %% [markdown]
+# (ch-pricing)=
+# # Pricing
+#
+# Does a better model of demand earn more money?
+#
+# The CST paper tests on five simulated shops. This chapter looks at them, and then sets
+# each cell of the paper's Tables 1 to 3 beside ours.
+
+# %% tags=["parameters", "remove-cell"]
+profile = "paper"  # or "quick"
+recompute = False  # rerun the sweeps in place of reading their stored rows
+device = "cpu"
+out = None  # a folder for recomputed rows; a temporary one by default
+
+# %% tags=["hide-input"] mystnb={"code_prompt_show": "Show the set-up", "code_prompt_hide": "Hide the set-up"}
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+
+from cst_lib.datasets.pricing import PRICING, pricing
+from cst_lib.plotting import BLACK, BLUE, GREY, ORANGE, use_style
+from cst_lib.presenting.chapter import Sweeps, published
+from cst_lib.presenting.plots import beside_paper, curves
+from cst_lib.presenting.prose import quote
+from cst_lib.presenting.tables import (
+    by_step,
+    differences,
+    mean,
+    table,
+    with_share,
+)
+
+use_style()
+sweeps, paper = Sweeps(profile, recompute, device, out), published("cst")
+
+# %% [markdown]
+# ## Five shops
+#
+# A customer has 50 features, uniform on $[0, 1]$ and numbered from 0. The price $a$ is a
+# whole number from 1 to 10. The chance of a sale is the logistic function of:
+#
+# | | Log-odds of a sale |
+# |---|---|
+# | D1 | $h(x) - 2 x_0 a$ |
+# | D2 | $5 (x_0 - 0.5) - 0.4 a$ |
+# | D3 | $h(x) - 2 s_1(x_0)\, a$ |
+# | D4 | $h(x) - 2 s_2(x_0, x_1)\, a$ |
+# | D5 | $h(x) - (x_0 + x_1)\, a$ |
+#
+# Here $h$ is a random sum of bumps, and $s_1$ and $s_2$ are step functions. Where the
+# paper's text and its authors' code differ, we follow the code ({ref}`ref-errata`).
+
+# %%
+problems = {name: pricing(name, seed=0) for name in PRICING}
+demand = {name: p.test_probability.mean(axis=0) for name, p in problems.items()}
+pd.DataFrame(demand, pd.RangeIndex(1, 11, name="price")).T.round(2)
+
+# %% tags=["hide-input"] mystnb={"figure": {"caption": "The true chance of a sale: the mean over customers in black, and twenty single customers in grey.", "name": "fig-pricing-demand"}}
+figure, panels = plt.subplots(1, 5, figsize=(7.4, 2.4), sharey=True)
+for axes, (name, problem) in zip(panels, problems.items(), strict=True):
+    axes.plot(range(1, 11), problem.test_probability[:20].T, color=GREY, lw=0.5)
+    axes.plot(range(1, 11), demand[name], color=BLACK, lw=2)
+    axes.set(title=name, xlabel="Price", xticks=[1, 5, 10])
+panels[0].set_ylabel("Chance of a sale")
+plt.show()
+
+# %% [markdown]
+# Customers differ a great deal, so there is something to gain from a personal price.
+#
+# ## How biased is the log?
+#
+# The logger offers price $k$ with a probability in proportion to the $k$-th feature. So
+# the lowest price goes mostly to customers with a high $x_0$, the feature that matters most.
+
+# %%
+problem = problems["D1"]
+x0, cheapest = problem.log.context[:, 0], problem.log.action == 1
+print(f"mean x0: {x0.mean():.2f}, and {x0[cheapest].mean():.2f} at price 1")
+print(
+    f"cells logged with a chance under 1%: {(problem.logging_policy < 0.01).mean():.0%}"
+)
+
+# %% tags=["hide-input"] mystnb={"figure": {"caption": "Left: who is offered the lowest price. Right: the logger's probabilities over all cells, where a randomised trial would have 0.1 everywhere.", "name": "fig-pricing-bias"}}
+_, (left, right) = plt.subplots(1, 2, figsize=(7.4, 2.8))
+edges = np.linspace(0, 1, 7)
+left.hist([x0, x0[cheapest]], edges, density=True, color=[GREY, ORANGE])
+left.legend(["all customers", "offered price 1"])
+left.set(xlabel="Feature $x_0$", ylabel="Density")
+right.hist(problem.logging_policy.ravel(), 30, color=BLUE)
+right.axvline(0.1, ls="--", color=BLACK)
+right.set(xlabel="Chance of being logged", ylabel="Cells")
+plt.show()
+
+# %% [markdown]
+# The bias is mild. Most prices have a fair chance for most customers. The harder part of
+# this problem is its size: 1,000 outcomes, for a network with some 24,000 weights.
+#
+# ## The contenders
+#
+# Two methods join those of {ref}`ch-first-results`.
+#
+# - **HSIC** adds to DM a penalty on the dependence between the last hidden layer and the
+#   logged action {cite:p}`gretton2008`. Its weight is one of 0.01, 0.1, 1, 10 and 100.
+# - **BanditNet** learns a policy directly, by importance weighting {cite:p}`banditnet`. It
+#   predicts no outcomes, so it appears only under revenue. Its baseline is one of five.
+#
+# Both choose by five-fold validation on the log alone. We add two rows that the paper's
+# loss tables lack. **No context** predicts each price's logged success rate for everybody.
+# **Oracle** is the true probabilities, which no method can beat on average.
+
+# %%
+rows = with_share(sweeps.load("cst-synthetic"))
+models = ["DM", "UDM", "HSIC", "CST-RI", "CST-AI", "No context", "Oracle"]
+
+# %% [markdown]
+# ## Table 1: Hamming loss
+#
+# This is the share of test cells that are wrong at a threshold of one half. Cells show the
+# mean of five seeds and its standard error.
+
+# %%
+table(rows, "hamming", models, paper=paper)
+
+# %% tags=["hide-input"] mystnb={"figure": {"caption": "The paper's Table 1 beside ours, with one standard error.", "name": "fig-pricing-hamming"}}
+beside_paper(rows, paper, "hamming", models, "Hamming loss")
+
+# %% [markdown]
+# The next table gives each method's difference from CST-RI, paired by seed, with half the
+# width of its 95% interval. A star marks an interval that excludes 0.
+
+# %%
+differences(rows, "hamming", models[:-1], against="CST-RI")
+
+# %% [markdown]
+# CST-RI makes fewer mistakes than DM on every problem, and CST-AI is wrong about half the
+# time. Both findings are the paper's. On D4 and D5, though, CST-RI only ties with
+# ignoring the context. Our UDM is just like DM, as so mild a bias suggests, while the
+# paper's differs from DM in both directions.
+#
+# ## Table 2: soft-margin loss
+#
+# This is the mean cross-entropy of the test cells.
+
+# %%
+table(rows, "soft_margin", models, paper=paper)
+
+# %% tags=["hide-input"] mystnb={"figure": {"caption": "The paper's Table 2 beside ours, with one standard error. The axis is logarithmic.", "name": "fig-pricing-soft-margin"}}
+beside_paper(rows, paper, "soft_margin", models, "Soft-margin loss", log=True)
+
+# %%
+differences(rows, "soft_margin", models[:-1], against="CST-RI")
+
+# %% tags=["remove-cell"]
+chosen = rows[(rows["method"] == "HSIC") & (rows["metric"] == "chosen")]["value"]
+quote("d", heaviest=int((chosen == 100).sum()), fits=len(chosen))
+
+# %% [markdown]
+# CST-RI leads on all five, though on D4 within noise. DM is several times worse than
+# ignoring the customer altogether: it has memorised the log, and is sure of itself where
+# it is wrong.
+#
+# HSIC comes second among the learners, as in the paper, but look at why. Validation picks
+# the heaviest penalty in {glue:text}`heaviest` of {glue:text}`fits` runs. That all but
+# erases the hidden layer, and our HSIC row is then hard to tell from No context. The
+# paper's HSIC is a little better than ours on most problems. It too lies near our No
+# context row.
+#
+# ## Table 3: revenue
+#
+# The paper's Eq. 3 turns a model into prices. It offers each customer
+#
+# $$ a^*(x) = \arg\max_a \; a \cdot f(x, a), $$ (eq-pricing-revenue)
+#
+# where $f$ is the predicted chance of a sale. This is what `recommend` does for a log with
+# `payoff="revenue"`. The table has the total takings from 5,000 test customers.
+
+# %%
+earners = [*models[:3], "BanditNet", *models[3:]]
+table(rows, "reward", earners, digits=0, paper=paper)
+
+# %% tags=["hide-input"] mystnb={"figure": {"caption": "The paper's Table 3 beside ours, in thousands, with one standard error.", "name": "fig-pricing-reward"}}
+in_thousands = rows.assign(value=rows["value"] / 1000)
+printed_thousands = paper.assign(
+    value=paper["value"] / 1000, error=paper["error"] / 1000
+)
+beside_paper(
+    in_thousands, printed_thousands, "reward", earners, "Revenue (thousands)"
+)
+
+# %% [markdown]
+# Each draw of $h$ makes a richer or a poorer shop, so totals are hard to compare. As a
+# percentage of the oracle's revenue, and paired by seed:
+
+# %%
+table(rows, "share", earners[:-1], digits=0)
+
+# %%
+differences(rows, "share", earners[:-1], against="CST-RI", digits=1)
+
+# %% tags=["remove-cell"]
+quote(
+    ".0f",
+    ri_share=mean(rows, "share", "CST-RI"),
+    dm_share=mean(rows, "share", "DM"),
+)
+quote(
+    ".0f",
+    flat_share=mean(rows, "share", "No context"),
+    net_share=mean(rows, "share", "BanditNet"),
+)
+
+# %% [markdown]
+# The gulf in loss shrinks to a step in revenue. On average CST-RI earns
+# {glue:text}`ri_share`% of the oracle's takings and DM {glue:text}`dm_share`%. A price
+# depends on which cell is largest, and being overconfident hurts that less. The paper
+# also notes that the best model need not earn the most. BanditNet, at
+# {glue:text}`net_share`%, does about as well as one price for all
+# ({glue:text}`flat_share`%).
+#
+# ## Loss curves
+#
+# The paper's Figure 7 is offered as evidence that CST-RI converges. Our loss does reach a
+# plateau. But it then falls again, and is still falling when training ends.
+
+# %% tags=["hide-input"] mystnb={"figure": {"caption": "Training loss, with 95% intervals over seeds. CST-RI's counts its own pseudo-labels, and so cannot reach 0. Compare the paper's Figure 7.", "name": "fig-pricing-training"}}
+curves(rows, "training_loss", ["DM", "CST-RI"], "Epoch", "Training loss")
+
+# %% [markdown]
+# A training loss says little, though. Here is the loss on the test cells.
+
+# %% tags=["hide-input"] mystnb={"figure": {"caption": "Soft-margin loss on the test set during training, with 95% intervals. Both axes are logarithmic.", "name": "fig-pricing-test"}}
+curves(rows, "test_loss", ["DM", "CST-RI"], "Epoch", "Test loss", log="xy")
+
+# %% tags=["hide-input"]
+pd.concat(
+    {
+        name: by_step(rows, f"{name}_loss", ["DM", "CST-RI"], 2, every=4)
+        for name in ("training", "test")
+    }
+).rename_axis(columns="epoch")
+
+# %% [markdown]
+# CST-RI's curve has the shape of DM's, about ten times later. At 1,000 epochs DM is far past
+# its best, and CST-RI is near its own. {ref}`ch-controls` follows this up.
+#
+# ## Exercises
+#
+# **Exercise 1.** Find DM's lowest mean test loss on each problem, and its epoch. This peeks
+# at the test set, so it is a bound and not a method.
+
+# %% tags=["hide-cell"] mystnb={"code_prompt_show": "Show solution", "code_prompt_hide": "Hide solution"}
+dm = rows[(rows["method"] == "DM") & (rows["metric"] == "test_loss")]
+curve = dm.pivot_table(index="step", columns="dataset", values="value")
+final = [mean(rows, "soft_margin", "CST-RI", name) for name in curve]
+pd.DataFrame(
+    {"epoch": curve.idxmin(), "DM there": curve.min(), "CST-RI": final}
+).round(3)
+
+# %% [markdown]
+# **Exercise 2.** Solve {eq}`eq-pricing-revenue` with the true probabilities. How much more
+# does a personal price earn than the best single one?
+
+# %% tags=["hide-cell"] mystnb={"code_prompt_show": "Show solution", "code_prompt_hide": "Hide solution"}
+for name, problem in problems.items():
+    revenue = problem.test_probability * np.arange(1, 11)
+    gain = revenue.max(axis=1).mean() / revenue.mean(axis=0).max() - 1
+    print(f"{name}: {gain:.0%} more")

@@ -1,0 +1,208 @@
+# %% [markdown]
+# (ch-running-time)=
+# # Running time
+#
+# The paper says that CST takes about twice as long as the direct method, and that HSIC takes
+# 30 to 100 times as long as CST. Are those facts about the methods, or about one program?
+
+# %% tags=["parameters", "remove-cell"]
+profile = "paper"  # or "quick"
+recompute = False  # rerun the sweeps in place of reading their stored rows
+device = "cpu"
+out = None  # a folder for recomputed rows; a temporary one by default
+
+# %% tags=["hide-input"] mystnb={"code_prompt_show": "Show the set-up", "code_prompt_hide": "Hide the set-up"}
+import matplotlib.pyplot as plt
+import pandas as pd
+
+from cst_lib.plotting import BLUE, GREY, use_style
+from cst_lib.presenting.chapter import Sweeps, published
+from cst_lib.presenting.plots import beside_paper
+from cst_lib.presenting.prose import quote
+from cst_lib.presenting.tables import NAMES, datasets_in, mean, printed, table
+
+use_style()
+sweeps, paper = Sweeps(profile, recompute, device, out), published("cst")
+rows = sweeps.load("cst-timing")
+methods = ["DM", "UDM", "CST-RI", "CST-AI", "HSIC", "BanditNet"]
+is_pricing = rows["dataset"].str.startswith("D")
+
+# %% tags=["remove-cell"]
+about = next(iter(sweeps.records["cst-timing"]["runs"].values()))["hardware"]
+quote(
+    "",
+    machine=about["gpu"]
+    or f"{about['cores']} cores of an {about['processor']} processor",
+)
+
+# %% [markdown]
+# ## What we timed
+#
+# Each method ran for the same few epochs, three times over, on an otherwise idle machine:
+# {glue:text}`machine`. That is ten epochs, or one on TMC-500. **The tables scale those times up to the
+# full number of epochs.** UDM and BanditNet also pay once for estimating propensities. HSIC
+# and BanditNet include their validation, which is 25 more fits.
+#
+# The paper used a GTX 1080 Ti and does not give its epochs. So compare ratios, not seconds.
+#
+# ## Tables 7 and 8
+#
+# Seconds for one repetition, with the standard error.
+
+# %%
+seconds = rows.replace({"metric": {"validated_scaled_seconds": "seconds"}})
+table(seconds[is_pricing], "seconds", methods, digits=1, paper=paper)
+
+# %% tags=["hide-input"] mystnb={"figure": {"caption": "The paper's Table 7 beside our scaled times. The axis is logarithmic.", "name": "fig-running-time-pricing"}}
+beside_paper(seconds[is_pricing], paper, "seconds", methods, "Seconds", log=True)
+
+# %%
+table(seconds[~is_pricing], "seconds", methods, digits=1, paper=paper)
+
+# %% tags=["hide-input"] mystnb={"figure": {"caption": "The paper's Table 8 beside our scaled times. The paper's TMC has 61 times the features of our stand-in.", "name": "fig-running-time-real"}}
+beside_paper(seconds[~is_pricing], paper, "seconds", methods, "Seconds", log=True)
+
+# %% [markdown]
+# Without validation, one fit of each takes:
+
+# %%
+table(rows, "one_fit_scaled_seconds", methods, digits=1).T
+
+# %% [markdown]
+# ## The two ratios
+
+
+# %% tags=["hide-input"]
+def ratios(name):
+    one = {m: mean(rows, "one_fit_scaled_seconds", m, name) for m in methods}
+    theirs = {m: printed(paper, "seconds", m, name)[0] for m in methods}
+    return {
+        ("CST / DM", "paper"): theirs["CST-RI"] / theirs["DM"],
+        ("CST / DM", "ours"): one["CST-RI"] / one["DM"],
+        ("HSIC / CST", "paper"): theirs["HSIC"] / theirs["CST-RI"],
+        ("HSIC / CST", "one fit"): one["HSIC"] / one["CST-RI"],
+        ("HSIC / CST", "validated"): mean(seconds, "seconds", "HSIC", name)
+        / one["CST-RI"],
+    }
+
+
+ratio = pd.DataFrame(
+    {NAMES.get(name, name): ratios(name) for name in datasets_in(rows)}
+).T
+ratio.round(1)
+
+# %% tags=["remove-cell"]
+typical = ratio.median()
+quote(
+    ".1f",
+    cst_dm=typical["CST / DM", "ours"],
+    hsic_one=typical["HSIC / CST", "one fit"],
+)
+quote(
+    ".0f",
+    hsic_all=typical["HSIC / CST", "validated"],
+    one_by_one=21 * typical["HSIC / CST", "one fit"],
+)
+
+# %% [markdown]
+# **CST is not twice DM.** Our median ratio is {glue:text}`cst_dm`. The network has one head for each
+# action, so DM's forward pass already holds every prediction that CST needs. Imputing adds
+# one comparison with a random number. A program that makes a second forward pass to impute
+# would come nearer to the paper's ratio.
+#
+# **HSIC is slower, but mostly through validation.** One fit costs {glue:text}`hsic_one`
+# times CST's, since its kernel matrix is only as large as a batch. Validation adds 25
+# fits on four fifths of the rows. Run one by one, they would bring the ratio to about
+# {glue:text}`one_by_one`, just under the paper's range. We train them as a stack, and
+# measure {glue:text}`hsic_all`. The paper's practical point stands: CST has no weight to
+# validate, and that saves most of the time.
+#
+# ## Why the sweeps are affordable
+#
+# The paper's grid is over two thousand fits of a tiny network. A plain loop spends most of
+# its time in Python, not in arithmetic. Our trainer gives every tensor a leading *replica*
+# axis, for seeds, folds and weights. One batched product then does a layer of many fits.
+#
+# The benchmark trains 26 CST models on 1,000 pricing rows. It compares the time for one
+# epoch of one fit with that of an ordinary PyTorch loop and its `DataLoader`. The speed-up
+# is over that loop's better thread count. The last column is the share reached of the rate
+# at which PyTorch multiplies two large matrices on this machine.
+
+# %%
+benchmark = sweeps.load("benchmark")
+trainer = benchmark[benchmark["dataset"] == "D2"].pivot_table(
+    "value", "method", "metric", "median"
+)
+trainer = trainer.drop(index="SGEMM", columns="gflops").sort_values("speedup")
+trainer[["epoch_ms", "speedup", "sgemm_share"]].round(2)
+
+# %% tags=["hide-input"] mystnb={"figure": {"caption": "Throughput against a plain PyTorch loop. Each bar is the median of three repeats.", "name": "fig-running-time-benchmark"}}
+_, axes = plt.subplots(figsize=(7, 2.4))
+shades = [GREY if name.startswith("plain") else BLUE for name in trainer.index]
+axes.bar_label(
+    axes.barh(trainer.index, trainer["speedup"], color=shades), fmt=" %.1f"
+)
+axes.set(xlabel="Times the plain loop's throughput")
+axes.margins(x=0.1)
+plt.show()
+
+# %% tags=["remove-cell"]
+records = []
+for name in ("cst-synthetic", "cst-multilabel"):
+    sweeps.load(name)
+    records.append(sweeps.records[name])
+runs = [run for record in records for run in record["runs"].values()]
+tasks = [task for record in records for task in record["tasks"].values()]
+worker = max(task["peak_megabytes"] or 0 for task in tasks)
+memory = max(
+    (run["jobs"] or 1) * worker + (run["runner_peak_megabytes"] or 0)
+    for run in runs
+)
+quote(
+    ".0f",
+    grid_minutes=sum(run["wall_seconds"] for run in runs) / 60,
+    core_minutes=sum(task["cpu_seconds"] for task in tasks) / 60,
+)
+quote(".1f", grid_memory=memory / 1024)
+
+# %% [markdown]
+# `cst run` works in the fastest of these ways, with one process on each core. By its own
+# record the whole grid took {glue:text}`grid_minutes` minutes, on a machine that had other work too.
+# That was {glue:text}`core_minutes` minutes of processor time, in at most {glue:text}`grid_memory` GB.
+# `cst benchmark` measures your machine.
+#
+# Time should grow in proportion to the rows, and a sparse context should stay sparse. We
+# time CST at two sizes each, on pricing (three epochs) and on the RCV1 subset with its
+# 47,236 features (one epoch). Memory is the peak of the whole process.
+
+# %%
+growth = benchmark[benchmark["method"] == "CST-RI"].replace({"dataset": NAMES})
+growth = growth.assign(rows=growth["step"].astype(int))
+growth.pivot_table("value", ["dataset", "rows"], "metric").round(2)
+
+# %% [markdown]
+# ## Exercises
+#
+# **Exercise 1.** Count the arithmetic in one epoch of one pricing fit. How long would it take
+# at the measured rate of large matrix products?
+
+# %% tags=["hide-cell"] mystnb={"code_prompt_show": "Show solution", "code_prompt_hide": "Hide solution"}
+weights = 50 * 128 + 128 * 128 + 128 * 10
+# Two operations for each weight and row: forward, for its gradient, and (but for the
+# first layer) for the gradient of its input.
+operations = 2 * 1000 * (3 * weights - 50 * 128)
+rate = mean(benchmark, "gflops", "SGEMM") * 1e9
+print(
+    f"{operations / 1e6:.0f} million operations, {1000 * operations / rate:.2f} milliseconds"
+)
+
+# %% [markdown]
+# **Exercise 2.** In the paper's own tables, how many times the cost of one DM fit is
+# BanditNet's? Is that in line with 25 extra fits on four fifths of the rows?
+
+# %% tags=["hide-cell"] mystnb={"code_prompt_show": "Show solution", "code_prompt_hide": "Hide solution"}
+times = paper[paper["metric"] == "seconds"].pivot_table(
+    "value", "dataset", "method"
+)
+print((times["BanditNet"] / times["DM"]).round(0).to_string())
+print("Validation alone predicts", 1 + 25 * 4 // 5)
