@@ -25,6 +25,7 @@ COLORS = {
     "Additive DM": ORANGE,
     "Oracle": BLACK,
     "CRF": BLACK,
+    "h0's best guess": BLACK,
 }
 
 

@@ -1,0 +1,163 @@
+# %% [markdown]
+# (ch-propensity-overfitting)=
+# # Overfitting the propensities
+#
+# Add a constant to every loss, and the best policy stays the same. Does the policy that IPS
+# learns stay the same?
+#
+# It does not. This chapter shows why, and tests two cures: Norm-POEM and BanditNet.
+
+# %% tags=["parameters", "remove-cell"]
+profile = "paper"  # or "quick"
+recompute = False  # rerun the sweeps in place of reading their stored rows
+device = "cpu"
+out = None  # a folder for recomputed rows; a temporary one by default
+
+# %% tags=["hide-input"] mystnb={"code_prompt_show": "Show the set-up", "code_prompt_hide": "Hide the set-up"}
+import numpy as np
+import pandas as pd
+
+from cst_lib.plotting import use_style
+from cst_lib.presenting.chapter import Sweeps
+from cst_lib.presenting.plots import curves
+from cst_lib.presenting.tables import by_step, table
+
+use_style()
+sweeps = Sweeps(profile, recompute, device, out)
+rng = np.random.default_rng(0)
+
+# %% [markdown]
+# ## Two ways to cheat
+#
+# Take 1,000 contexts and ten actions, logged at random. Every action has the same mean loss,
+# so every policy is equally good. Now consider two policies that have memorised the log. One
+# repeats each logged action, and the other avoids it.
+
+# %%
+loss = rng.uniform(1, 2, size=1000)
+weights = {
+    "logger": np.ones(1000),
+    "repeat": np.full(1000, 10.0),
+    "avoid": np.zeros(1000),
+}
+
+pd.DataFrame(
+    {
+        name: {
+            "IPS, losses in [1, 2]": np.mean(w * loss),
+            "IPS, losses in [-2, -1]": np.mean(w * (loss - 3)),
+            "mean weight": w.mean(),
+        }
+        for name, w in weights.items()
+    }
+).round(1)
+
+# %% [markdown]
+# With positive losses, avoiding the log looks perfect. With negative ones, repeating it
+# looks ten times better than any policy can be. Neither has learnt anything about the losses.
+# They have fitted the *propensities* {cite:p}`normpoem`.
+#
+# The last line gives them away. For any policy chosen without seeing the log, the weights
+# average 1. Here are the mean weights of the previous chapter's policies, on the rows that
+# trained them.
+
+# %%
+rows = sweeps.load("poem-multilabel")
+table(rows, "mean_weight", ["IPS(B)", "POEM(B)", "POEM(S)", "Norm-POEM"], digits=1)
+
+# %% [markdown]
+# Their losses are negative, and they do chase the logged actions. On Yeast the mean
+# weight is several times too large. On TMC-500 it is absurd, since a set of 22 labels can
+# have a tiny propensity, and the clip hides that from the objective. The last row stays
+# much nearer to 1.
+#
+# ## First cure: divide by the weights
+#
+# The self-normalised estimate is a weighted *average* of the losses:
+#
+# $$
+# \hat R_{\text{SN}} = \frac{\sum_i w_i \delta_i}{\sum_i w_i}, \qquad
+# \widehat{\operatorname{var}} = \frac{\sum_i w_i^2 (\delta_i - \hat R_{\text{SN}})^2}{(\sum_i w_i)^2}.
+# $$ (eq-self-normalised)
+#
+# A shift of the losses shifts it by just that much, and scaling all the weights does nothing.
+# Norm-POEM is POEM on this estimate: `POEM(self_normalized=True)`.
+#
+# We train both estimates on Yeast, with no variance penalty. From the Hamming loss we subtract
+# a share of its range. A share of 0 leaves it positive, and 1 makes it negative.
+
+# %%
+shifted = sweeps.load("poem-shift")
+pair = ["IPS(B)", "Norm-POEM"]
+views = {
+    m: by_step(shifted, m, pair, 2).droplevel(0) for m in ("hamming", "mean_weight")
+}
+pd.concat(views).rename_axis(columns="share")
+
+# %% tags=["hide-input"] mystnb={"figure": {"caption": "Expected wrong labels on Yeast against the shift of the loss, with 95% intervals over five runs.", "name": "fig-propensity-overfitting-shift"}}
+curves(
+    shifted,
+    "hamming",
+    ["h0", *pair],
+    "Share of the loss's range subtracted",
+    "Expected wrong labels",
+    log="",
+)
+
+# %% [markdown]
+# IPS depends entirely on this arbitrary choice. With positive losses it flees the log,
+# and ends worse than its logger. It does best in between, where the shifted losses
+# average about 0. Norm-POEM's objective is the same for every shift. What little it
+# varies comes from the optimiser's path.
+#
+# ## Second cure: subtract a baseline
+#
+# A ratio of sums does not split into batches, which deep networks need. BanditNet notes that
+# at a fixed mean weight, the self-normalised estimate is a multiple of IPS
+# {cite:p}`banditnet`. Fixing the mean weight with a Lagrange multiplier $b$ gives
+#
+# $$ \frac1N \sum_i w_i (\delta_i - b). $$
+#
+# That is IPS with shifted losses. So BanditNet tries several shifts, and keeps the one with
+# the best self-normalised estimate. Here it is on Yeast with one label for an action, as in
+# {ref}`ch-multilabel`, and losses of 0 or 1.
+
+# %%
+views = {
+    m: by_step(shifted, m, ["BanditNet"], d).droplevel(0)
+    for m, d in (("reward", 0), ("mean_weight", 2))
+}
+pd.concat(views).droplevel(1).rename_axis(columns="baseline")
+
+# %% tags=["hide-input"] mystnb={"figure": {"caption": "BanditNet's mean weight on its training rows against its baseline, with 95% intervals. An honest policy would have 1.", "name": "fig-propensity-overfitting-banditnet"}}
+curves(shifted, "mean_weight", ["BanditNet"], "Baseline", "Mean weight", log="")
+
+# %% [markdown]
+# A low baseline leaves the losses positive, and the mean weight falls below 1. A higher
+# one raises it. The reward is best where the mean weight is near 1, though on Yeast that
+# is no more than always naming the commonest label earns.
+#
+# ## Exercises
+#
+# **Exercise 1.** What does the self-normalised estimate say of the policy that repeats the
+# log?
+
+# %% tags=["hide-cell"] mystnb={"code_prompt_show": "Show solution", "code_prompt_hide": "Hide solution"}
+w = weights["repeat"]
+for shift in (0, -3):
+    print(
+        f"losses average {np.mean(loss + shift):.1f}; estimate {w @ (loss + shift) / w.sum():.1f}"
+    )
+
+# %% [markdown]
+# **Exercise 2.** Self-normalising does not stop all cheating. Find weights that make the
+# estimate as low as possible. What is their estimated variance?
+
+# %% tags=["hide-cell"] mystnb={"code_prompt_show": "Show solution", "code_prompt_hide": "Hide solution"}
+w = 1.0 * (loss == loss.min())
+risk = w @ loss / w.sum()
+print(
+    f"estimate {risk:.1f}, variance {w**2 @ (loss - risk) ** 2 / w.sum() ** 2:.1f}"
+)
+print("All the weight is on the luckiest row, and the penalty does not object.")
+print("This is why we choose among policies by their effective sample size too.")
