@@ -1,4 +1,43 @@
 format: jb-book
 root: book/index
-chapters:
-  - file: book/bibliography
+parts:
+  - caption: Logged decisions
+    chapters:
+      - file: notebooks/logged_feedback
+      - file: notebooks/setting
+  - caption: Counterfactual Self-Training
+    chapters:
+      - file: notebooks/self_training
+      - file: notebooks/first_results
+      - file: notebooks/pricing
+      - file: notebooks/multilabel
+      - file: notebooks/running_time
+      - file: notebooks/theorem
+      - file: notebooks/convergence
+  - caption: Counterfactual Risk Minimization
+    chapters:
+      - file: notebooks/importance_sampling
+      - file: notebooks/crm_principle
+      - file: notebooks/poem
+      - file: notebooks/poem_experiments
+      - file: notebooks/propensity_overfitting
+  - caption: Beyond the papers
+    chapters:
+      - file: notebooks/controls
+      - file: notebooks/variants
+      - file: notebooks/super_learner
+      - file: notebooks/method_map
+  - caption: Your own log
+    chapters:
+      - file: notebooks/own_log
+      - file: notebooks/trust
+  - caption: Reference
+    chapters:
+      - file: notebooks/scorecard
+      - file: book/errata
+      - file: book/notation
+      - file: book/analyze
+      - file: book/files
+      - file: book/rerunning
+      - file: book/api
+      - file: book/bibliography

@@ -1,0 +1,167 @@
+# %% [markdown]
+# (ch-super-learner)=
+# # How good can a model be?
+#
+# With 1,000 logged rows, how near can we come to the true probabilities?
+#
+# Every method so far has used one large network. This chapter tries the statistician's route:
+# fit many small models, and let held-out rows decide how to mix them.
+
+# %% tags=["parameters", "remove-cell"]
+profile = "paper"  # or "quick"
+recompute = False  # rerun the sweeps in place of reading their stored rows
+device = "cpu"
+out = None  # a folder for recomputed rows; a temporary one by default
+
+# %% tags=["hide-input"] mystnb={"code_prompt_show": "Show the set-up", "code_prompt_hide": "Hide the set-up"}
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+
+import cst_lib as cst
+from cst_lib.datasets.pricing import pricing
+from cst_lib.plotting import BLACK, color, use_style
+from cst_lib.presenting.chapter import Sweeps
+from cst_lib.presenting.plots import beside_paper
+from cst_lib.presenting.prose import quote
+from cst_lib.presenting.tables import NAMES, datasets_in, differences, margin, mean, table, values, with_share
+
+use_style()
+sweeps = Sweeps(profile, recompute, device, out)
+
+# %% [markdown]
+# ## A stack of simple guesses
+#
+# Each member of `SuperLearner` is a bet on what the truth looks like.
+#
+# | Member | Its bet |
+# |---|---|
+# | rates | Only the action matters |
+# | ridge | Many features matter a little, differently for each action |
+# | lasso, stepwise | A few features matter |
+# | curves | A few features matter, and not in straight lines |
+# | kernel | Similar contexts behave alike |
+# | trees | There are thresholds and interactions |
+#
+# If the actions are numbers, some members come in an *ordered* form, in which a feature's
+# effect changes linearly with the action. A sale at one price then informs all prices.
+#
+# Each member grows more flexible for as long as its cross-validated loss falls. Their
+# out-of-fold log-odds are then blended, with non-negative weights. There is no network among
+# them: in the sweeps below, the networks that stop early do worse than this stack.
+
+# %%
+problem = pricing("D3", seed=0)
+model = cst.SuperLearner(random_state=0).fit(problem.log)
+members = model.members_.set_index("member")
+members[["loss", "weight"]].round({"loss": 2, "weight": 1}).sort_values("member")
+
+# %% [markdown]
+# Nobody told it that D3 has steps in one feature and a slope in price. We settled its design
+# on other seeds and on logged rows, and then ran the test sets below once.
+#
+# ## Against the tables
+
+# %%
+names = ["cst-synthetic", "cst-multilabel", "super-learner"]
+rows = with_share(pd.concat(sweeps.load(name) for name in names))
+shops = rows[rows["dataset"].str.startswith("D")]
+table(shops, "soft_margin", ["CST-RI", "SuperLearner", "Oracle"])
+
+# %% tags=["hide-input"] mystnb={"figure": {"caption": "Soft-margin loss on the pricing problems, with one standard error over five seeds.", "name": "fig-super-learner-pricing"}}
+best = ["No context", "HSIC", "CST-RI", "SuperLearner", "Oracle"]
+beside_paper(shops, None, "soft_margin", best, "Soft-margin loss")
+
+# %% [markdown]
+# Here is every learner of the paper's Tables 1 and 2 minus `SuperLearner`, paired by seed. A
+# positive number is a win for the stack, and a star marks a 95% interval that excludes 0.
+
+# %%
+rivals = ["DM", "UDM", "HSIC", "CST-RI", "CST-AI"]
+differences(shops, "soft_margin", rivals, against="SuperLearner")
+
+# %%
+differences(shops, "hamming", rivals, against="SuperLearner")
+
+# %% tags=["remove-cell"]
+excess = {m: mean(shops, "soft_margin", m) - mean(shops, "soft_margin", "Oracle") for m in ("SuperLearner", "CST-RI")}
+quote(".0%", excess_ratio=excess["SuperLearner"] / excess["CST-RI"])
+quote(".0f", stack_share=mean(shops, "share", "SuperLearner"), cst_share=mean(shops, "share", "CST-RI"))
+
+# %% [markdown]
+# Its soft-margin loss above that of the true probabilities is {glue:text}`excess_ratio` of CST-RI's. It
+# earns {glue:text}`stack_share`% of the oracle's revenue, where CST-RI earns {glue:text}`cst_share`%.
+#
+# The pricing problems suit it, since two features out of fifty matter. The real data sets have
+# no such structure, and their actions have no order.
+
+# %%
+real = rows[~rows["dataset"].str.startswith("D")]
+methods = ["DM", "CST-RI", "No context", "SuperLearner"]
+digits = {"hamming": 3, "soft_margin": 3, "reward": 0}
+pd.concat({m: table(real, m, methods, d) for m, d in digits.items()})
+
+# %% [markdown]
+# @@ONE
+#
+# ## Are its probabilities honest?
+#
+# Group the test cells by their predicted chance, and count the successes in each group. A
+# calibrated model lies on the diagonal.
+
+# %%
+bands = sweeps.load("calibration").dropna(subset="step")
+bands = bands.pivot_table("value", ["dataset", "method", "step", "seed"], "metric")
+miss = (bands["predicted"] - bands["observed"]).abs() * bands["share"]
+by_seed = miss.groupby(["dataset", "method", "seed"]).sum()
+by_seed.groupby(["dataset", "method"]).mean().unstack().round(3).rename(index=NAMES)
+
+# %% tags=["hide-input"] mystnb={"figure": {"caption": "Observed against predicted chance on the test cells, with 95% intervals over five seeds. The table above has the mean distance from the diagonal.", "name": "fig-super-learner-calibration"}}
+_, panels = plt.subplots(1, 2, figsize=(7, 3.6), sharey=True)
+for axes, (name, sets) in zip(panels, bands.groupby("dataset"), strict=False):
+    axes.plot([0, 1], [0, 1], "--", color=BLACK, lw=1)
+    for method, cells in sets.groupby("method"):
+        band = cells.groupby("step")
+        centre, spread = band.mean(), band["observed"].agg(margin).fillna(0)
+        axes.errorbar(centre["predicted"], centre["observed"], spread, fmt="o-", color=color(method), label=method)
+    axes.set(title=NAMES.get(name, name), xlabel="Predicted chance", ylim=(0, 1))
+panels[0].set_ylabel("Observed share of successes")
+panels[0].legend()
+plt.show()
+
+# %% [markdown]
+# @@TWO
+#
+# ## What it costs
+#
+# These are single fits on D3, with 50 features, on an idle machine. Memory is the peak of the
+# whole process. A long log uses fewer folds and a coarser kernel approximation.
+
+# %%
+cost = sweeps.load("benchmark", ["D3"]).query("method == 'SuperLearner'")
+cost.assign(rows=cost["step"].astype(int)).pivot_table("value", "rows", "metric").round(1)
+
+# %% [markdown]
+# ## Exercises
+#
+# **Exercise 1.** Hide the order of the prices by naming them with letters. How much does the
+# model lose?
+
+# %% tags=["hide-cell"] mystnb={"code_prompt_show": "Show solution", "code_prompt_hide": "Hide solution"}
+from cst_lib.experiments.metrics import soft_margin
+
+log, letters = problem.log, np.array(list("fcjahdbige"))
+blind = cst.SuperLearner(random_state=0).fit(cst.Log(log.context, letters[log.action - 1], log.outcome))
+order = np.searchsorted(blind.actions_, letters)
+chances = {
+    "numbers": model.predict_proba(problem.test_context)[:, :, 1],
+    "letters": blind.predict_proba(problem.test_context)[:, order, 1],
+}
+for name, chance in chances.items():
+    print(f"{name}: {soft_margin(chance, problem.test_outcome):.2f}")
+
+# %% [markdown]
+# **Exercise 2.** On which problem does it leave the most revenue on the table?
+
+# %% tags=["hide-cell"] mystnb={"code_prompt_show": "Show solution", "code_prompt_hide": "Hide solution"}
+table(shops, "share", ["CST-RI", "SuperLearner"], digits=1)
