@@ -21,7 +21,15 @@ from cst_lib.plotting import use_style
 from cst_lib.presenting.chapter import Sweeps
 from cst_lib.presenting.plots import forest
 from cst_lib.presenting.prose import quote
-from cst_lib.presenting.tables import NAMES, datasets_in, differences, margin, mean, paired, table, with_share
+from cst_lib.presenting.tables import (
+    NAMES,
+    datasets_in,
+    differences,
+    margin,
+    paired,
+    table,
+    with_share,
+)
 
 use_style()
 sweeps = Sweeps(profile, recompute, device, out)
@@ -59,6 +67,7 @@ forest(rows, "soft_margin", brakes, "CST-RI", "Soft-margin loss minus CST-RI's")
 # is the gap between the slow DM and CST-RI. Those two differ only in the noise of the
 # pseudo-labels, so this is all that the pseudo-labels themselves contribute.
 
+
 # %% tags=["hide-input"]
 def split(name):
     gain = paired(rows, "soft_margin", "DM", "CST-RI", name).mean()
@@ -70,7 +79,9 @@ def split(name):
     return {"gain": gain, **shares, "remains": left.mean(), "±": margin(left)}
 
 
-parts = pd.DataFrame({NAMES.get(name, name): split(name) for name in datasets_in(rows)}).T
+parts = pd.DataFrame(
+    {NAMES.get(name, name): split(name) for name in datasets_in(rows)}
+).T
 percentages = {brake[4:]: parts[brake[4:]].map("{:.0%}".format) for brake in brakes}
 parts.round(3).assign(**percentages)
 
@@ -78,13 +89,24 @@ parts.round(3).assign(**percentages)
 quote(".0%", least=parts["rate / K"].min(), most=parts["rate / K"].max())
 
 # %% [markdown]
-# @@ONE
+# On the five pricing problems and on Yeast, the slower learning rate explains all of the
+# gain, and what remains is within noise. Over all the sets its share runs from
+# {glue:text}`least` to {glue:text}`most`.
+#
+# The two ends are the exceptions. On Scene the pseudo-labels do add something: their noise
+# holds overfitting back a little longer. But early stopping gains more there. On TMC-500
+# the noise costs something, and the slow DM is the better of the two.
+#
+# A loss is not what a shop cares about. Here is the reward, in percentage points of the
+# oracle's, minus CST-RI's. A star marks a paired 95% interval that excludes 0.
 
 # %%
 differences(rows, "share", ["DM", *brakes], against="CST-RI", digits=1).T
 
 # %% [markdown]
-# @@TWO
+# The slow DM earns what CST-RI earns on pricing and Yeast, and more on Scene and TMC-500.
+# The other two brakes are a little behind CST-RI on some pricing problems. So CST-RI is a
+# good brake, and one that needs no held-out rows. We find no sign that it is more.
 #
 # ## Algorithm 1 as written
 #
@@ -93,6 +115,7 @@ differences(rows, "share", ["DM", *brakes], against="CST-RI", digits=1).T
 # twentieth of the full training length, with sampled and with soft labels.
 #
 # First, from a DM that was trained to the end:
+
 
 # %%
 def rounds(start):
@@ -112,11 +135,23 @@ short(differences(rows, "soft_margin", rounds("converged"), against="DM"))
 short(differences(rows, "soft_margin", rounds("early stop"), "DM, early stop"))
 
 # %% tags=["hide-input"] mystnb={"figure": {"caption": "Self-training in rounds against self-training at every step, with paired 95% intervals.", "name": "fig-controls-rounds"}}
-labels = {name: name.replace("CST rounds", "CST") for name in rounds("converged") + rounds("early stop")}
-forest(rows.replace({"method": labels}), "soft_margin", list(labels.values()), "CST-RI", "Soft-margin loss minus CST-RI's")
+labels = {
+    name: name.replace("CST rounds", "CST")
+    for name in rounds("converged") + rounds("early stop")
+}
+forest(
+    rows.replace({"method": labels}),
+    "soft_margin",
+    list(labels.values()),
+    "CST-RI",
+    "Soft-margin loss minus CST-RI's",
+)
 
 # %% [markdown]
-# @@THREE
+# Rounds do not rescue a teacher. From an overfitted DM, sampled labels make the loss worse
+# still. Soft labels change next to nothing, since a model already agrees with its own
+# predictions. From an early-stopped DM the rounds make no clear difference either way. The
+# good results in the figure come from the early stop.
 #
 # These controls give a sufficient explanation of the paper's tables. They are not a record
 # of what happened in its runs, whose code and training length we do not have.

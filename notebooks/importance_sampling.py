@@ -105,7 +105,9 @@ methods = ["dm", "ips", "snips", "dr", "sndr", "switch", "shrink"]
 values = []
 for _ in range(200):
     log, policy, predicted = simulate(rare=0.2)
-    values.append({m: cst.estimate(log, policy, m, predicted).value for m in methods})
+    values.append(
+        {m: cst.estimate(log, policy, m, predicted).value for m in methods}
+    )
 errors = pd.DataFrame(values) - TRUTH
 errors.agg(["mean", "std"]).set_axis(["bias", "spread"]).round(3)
 

@@ -21,8 +21,7 @@ from cst_lib.experiments.method_map import OVERLAP
 from cst_lib.plotting import use_style
 from cst_lib.presenting.chapter import Sweeps
 from cst_lib.presenting.plots import curves
-from cst_lib.presenting.prose import quote
-from cst_lib.presenting.tables import by_step, differences, mean, with_share
+from cst_lib.presenting.tables import by_step, differences, with_share
 
 use_style()
 sweeps = Sweeps(profile, recompute, device, out)
@@ -43,8 +42,19 @@ LABEL = "Reward, % of the oracle's"
 # cell under each figure for its numbers.
 
 # %%
-methods = ["SuperLearner", "DM, tuned", "UDM", "CST-RI", "CST + consistency", "BanditNet", "POEM"]
-overlap, size, actions = (with_share(sweeps.load(f"map-{axis}")) for axis in ("overlap", "rows", "actions"))
+methods = [
+    "SuperLearner",
+    "DM, tuned",
+    "UDM",
+    "CST-RI",
+    "CST + consistency",
+    "BanditNet",
+    "POEM",
+]
+overlap, size, actions = (
+    with_share(sweeps.load(f"map-{axis}"))
+    for axis in ("overlap", "rows", "actions")
+)
 
 # %% [markdown]
 # ## As overlap worsens
@@ -58,7 +68,9 @@ overlap, size, actions = (with_share(sweeps.load(f"map-{axis}")) for axis in ("o
 curves(overlap, "share", methods, "Logging bias", LABEL, log="", ticks=OVERLAP)
 
 # %% tags=["hide-cell"] mystnb={"code_prompt_show": "Show the numbers", "code_prompt_hide": "Hide the numbers"}
-by_step(overlap, "share", methods, 0).rename(columns=lambda level: OVERLAP[int(level)])
+by_step(overlap, "share", methods, 0).rename(
+    columns=lambda level: OVERLAP[int(level)]
+)
 
 # %% [markdown]
 # @@ONE
@@ -107,7 +119,9 @@ differences(everywhere, "share", methods, against="DM, tuned", digits=1)
 # **Exercise 1.** In how many of the settings does each method have the highest mean reward?
 
 # %% tags=["hide-cell"] mystnb={"code_prompt_show": "Show solution", "code_prompt_hide": "Hide solution"}
-shares = pd.concat({"overlap": overlap, "rows": size, "actions": actions}, names=["axis"])
+shares = pd.concat(
+    {"overlap": overlap, "rows": size, "actions": actions}, names=["axis"]
+)
 shares = shares[(shares["metric"] == "share") & shares["method"].isin(methods)]
 means = shares.pivot_table("value", ["axis", "dataset", "step"], "method")
 means.idxmax(axis=1).value_counts().to_frame("settings")

@@ -19,7 +19,14 @@ from cst_lib.plotting import use_style
 from cst_lib.presenting.chapter import Sweeps, published
 from cst_lib.presenting.plots import beside_paper, curves
 from cst_lib.presenting.prose import quote
-from cst_lib.presenting.tables import by_step, differences, mean, printed, table, values
+from cst_lib.presenting.tables import (
+    by_step,
+    differences,
+    mean,
+    printed,
+    table,
+    values,
+)
 
 use_style()
 sweeps, paper = Sweeps(profile, recompute, device, out), published("poem")

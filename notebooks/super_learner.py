@@ -24,7 +24,14 @@ from cst_lib.plotting import BLACK, color, use_style
 from cst_lib.presenting.chapter import Sweeps
 from cst_lib.presenting.plots import beside_paper
 from cst_lib.presenting.prose import quote
-from cst_lib.presenting.tables import NAMES, datasets_in, differences, margin, mean, table, values, with_share
+from cst_lib.presenting.tables import (
+    NAMES,
+    differences,
+    margin,
+    mean,
+    table,
+    with_share,
+)
 
 use_style()
 sweeps = Sweeps(profile, recompute, device, out)
@@ -48,7 +55,8 @@ sweeps = Sweeps(profile, recompute, device, out)
 #
 # Each member grows more flexible for as long as its cross-validated loss falls. Their
 # out-of-fold log-odds are then blended, with non-negative weights. There is no network among
-# them: in the sweeps below, the networks that stop early do worse than this stack.
+# them. The early-stopped networks of {ref}`ch-variants` are far behind this stack on
+# pricing, and the best of them only tie with it on Scene.
 
 # %%
 problem = pricing("D3", seed=0)
@@ -84,16 +92,23 @@ differences(shops, "soft_margin", rivals, against="SuperLearner")
 differences(shops, "hamming", rivals, against="SuperLearner")
 
 # %% tags=["remove-cell"]
-excess = {m: mean(shops, "soft_margin", m) - mean(shops, "soft_margin", "Oracle") for m in ("SuperLearner", "CST-RI")}
+excess = {
+    m: mean(shops, "soft_margin", m) - mean(shops, "soft_margin", "Oracle")
+    for m in ("SuperLearner", "CST-RI")
+}
 quote(".0%", excess_ratio=excess["SuperLearner"] / excess["CST-RI"])
-quote(".0f", stack_share=mean(shops, "share", "SuperLearner"), cst_share=mean(shops, "share", "CST-RI"))
+quote(
+    ".0f",
+    stack_share=mean(shops, "share", "SuperLearner"),
+    cst_share=mean(shops, "share", "CST-RI"),
+)
 
 # %% [markdown]
 # Its soft-margin loss above that of the true probabilities is {glue:text}`excess_ratio` of CST-RI's. It
 # earns {glue:text}`stack_share`% of the oracle's revenue, where CST-RI earns {glue:text}`cst_share`%.
 #
-# The pricing problems suit it, since two features out of fifty matter. The real data sets have
-# no such structure, and their actions have no order.
+# The pricing problems suit it, since one or two of the fifty features carry most of the
+# signal. The real data sets have no such structure, and their actions have no order.
 
 # %%
 real = rows[~rows["dataset"].str.startswith("D")]
@@ -102,7 +117,8 @@ digits = {"hamming": 3, "soft_margin": 3, "reward": 0}
 pd.concat({m: table(real, m, methods, d) for m, d in digits.items()})
 
 # %% [markdown]
-# @@ONE
+# It still leads in every row. On Yeast the lead is slight: no method does much better there
+# than ignoring the context.
 #
 # ## Are its probabilities honest?
 #
@@ -123,14 +139,23 @@ for axes, (name, sets) in zip(panels, bands.groupby("dataset"), strict=False):
     for method, cells in sets.groupby("method"):
         band = cells.groupby("step")
         centre, spread = band.mean(), band["observed"].agg(margin).fillna(0)
-        axes.errorbar(centre["predicted"], centre["observed"], spread, fmt="o-", color=color(method), label=method)
+        axes.errorbar(
+            centre["predicted"],
+            centre["observed"],
+            spread,
+            fmt="o-",
+            color=color(method),
+            label=method,
+        )
     axes.set(title=NAMES.get(name, name), xlabel="Predicted chance", ylim=(0, 1))
 panels[0].set_ylabel("Observed share of successes")
 panels[0].legend()
 plt.show()
 
 # %% [markdown]
-# @@TWO
+# The stack is the nearest to the diagonal on both. DM is too sure of itself: its curve is
+# flatter than the diagonal. No model is exact on Scene, where the logger picks labels that
+# probably apply, and so leaves few examples of the others.
 #
 # ## What it costs
 #
@@ -139,7 +164,9 @@ plt.show()
 
 # %%
 cost = sweeps.load("benchmark", ["D3"]).query("method == 'SuperLearner'")
-cost.assign(rows=cost["step"].astype(int)).pivot_table("value", "rows", "metric").round(1)
+cost.assign(rows=cost["step"].astype(int)).pivot_table(
+    "value", "rows", "metric"
+).round(1)
 
 # %% [markdown]
 # ## Exercises
@@ -151,7 +178,9 @@ cost.assign(rows=cost["step"].astype(int)).pivot_table("value", "rows", "metric"
 from cst_lib.experiments.metrics import soft_margin
 
 log, letters = problem.log, np.array(list("fcjahdbige"))
-blind = cst.SuperLearner(random_state=0).fit(cst.Log(log.context, letters[log.action - 1], log.outcome))
+blind = cst.SuperLearner(random_state=0).fit(
+    cst.Log(log.context, letters[log.action - 1], log.outcome)
+)
 order = np.searchsorted(blind.actions_, letters)
 chances = {
     "numbers": model.predict_proba(problem.test_context)[:, :, 1],

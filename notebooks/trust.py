@@ -20,7 +20,7 @@ from cst_lib.experiments.own_log import ARMS
 from cst_lib.plotting import BLACK, BLUE, RED, color, use_style
 from cst_lib.presenting.chapter import Sweeps
 from cst_lib.presenting.prose import quote
-from cst_lib.presenting.tables import differences, margin, mean, table, values
+from cst_lib.presenting.tables import differences, mean, table
 
 use_style()
 sweeps = Sweeps(profile, recompute, device, out)
@@ -51,7 +51,12 @@ _, panels = plt.subplots(2, 1, figsize=(7, 4), sharex=True, sharey=True)
 for axes, world in zip(panels, ("offers", "offers-null"), strict=True):
     first = logs.loc[world, "Logistic"].head(100)
     shades = np.where(first["covered"], BLUE, RED)
-    axes.vlines(first.index, first["low"] - first["truth"], first["high"] - first["truth"], shades)
+    axes.vlines(
+        first.index,
+        first["low"] - first["truth"],
+        first["high"] - first["truth"],
+        shades,
+    )
     axes.axhline(0, color=BLACK, lw=1)
     axes.set(title=world, ylabel="Error in revenue")
 axes.set_xlabel("Simulated log")
@@ -59,7 +64,11 @@ plt.show()
 
 # %% tags=["remove-cell"]
 cheap = rates.xs("Logistic", level="method")
-quote(".1%", lowest=cheap["covered"].min(), false_gain=cheap.at["offers-null", "gain claimed"])
+quote(
+    ".1%",
+    lowest=cheap["covered"].min(),
+    false_gain=cheap.at["offers-null", "gain claimed"],
+)
 
 # %% [markdown]
 # @@ONE
@@ -85,7 +94,9 @@ quote(".1%", lowest=cheap["covered"].min(), false_gain=cheap.at["offers-null", "
 # %%
 trial = sweeps.load("analyze-hillstrom")
 views = {"in the biased log": "logged_rate", "in the trial": "reward"}
-pd.concat({name: table(trial, m, ARMS) for name, m in views.items()}, axis=1).droplevel(1, axis=1)
+pd.concat(
+    {name: table(trial, m, ARMS) for name, m in views.items()}, axis=1
+).droplevel(1, axis=1)
 
 # %% [markdown]
 # These are visit rates. The bias works: in the log the e-mails seem to do little, and the best

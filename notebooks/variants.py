@@ -57,7 +57,10 @@ sweeps = Sweeps(profile, recompute, device, out)
 # %%
 rows = with_share(sweeps.load("cst-variants"))
 students = {"DM": "CST from DM", "HSIC": "CST from HSIC", "UDM": "CST from UDM"}
-networks = [*(name for pair in students.items() for name in pair), "CST + consistency"]
+networks = [
+    *(name for pair in students.items() for name in pair),
+    "CST + consistency",
+]
 table(rows, "soft_margin", networks)
 
 # %% tags=["hide-input"] mystnb={"figure": {"caption": "Soft-margin loss of each teacher and its student, with one standard error over five seeds. The student with the consistency loss is taught by DM.", "name": "fig-variants-teachers"}}
@@ -67,11 +70,15 @@ beside_paper(rows, None, "soft_margin", networks, "Soft-margin loss")
 # Here is each student minus its teacher, paired by seed, with half the width of the 95%
 # interval.
 
+
 # %% tags=["hide-input"]
 def against_teachers(pairs):
     return pd.concat(
         {
-            metric: pd.concat(differences(rows, metric, [student], teacher) for teacher, student in pairs)
+            metric: pd.concat(
+                differences(rows, metric, [student], teacher)
+                for teacher, student in pairs
+            )
             for metric in ("soft_margin", "hamming")
         }
     ).rename_axis(columns=None)
@@ -80,7 +87,13 @@ def against_teachers(pairs):
 against_teachers([*students.items(), ("DM", "CST + consistency")])
 
 # %% [markdown]
-# @@ONE
+# No student clearly beats its teacher. On pricing they are all worse. A hard label turns a
+# chance of 0.3 into a certain failure, and the student learns that certainty. The choice
+# of teacher hardly matters.
+#
+# The consistency loss wins back part of the damage on pricing, and on Scene it ends a little
+# ahead of its teacher, within noise. So of the two new ingredients, it is the useful one.
+# This is our version on our problems, and not a reproduction of the AAAI tables.
 #
 # ## Any classifier
 #
@@ -101,10 +114,14 @@ for rounds in (0, 1, 3):
 # random imputation change the losses by:
 
 # %% tags=["hide-input"]
-against_teachers([(f"DM, {base}", f"CST, {base}") for base in ("logistic", "trees")])
+against_teachers(
+    [(f"DM, {base}", f"CST, {base}") for base in ("logistic", "trees")]
+)
 
 # %% [markdown]
-# @@TWO
+# So the claim holds: CST runs around any classifier. But it does not improve these two.
+# They are regularised already, and a label drawn from their own predictions adds noise and
+# no information.
 #
 # ## Exercises
 #
@@ -121,7 +138,9 @@ picked.pivot_table(index="dataset", columns="seed", values="value")
 # %% tags=["hide-cell"] mystnb={"code_prompt_show": "Show solution", "code_prompt_hide": "Hide solution"}
 base = LogisticRegression(C=1e9, tol=1e-9, max_iter=5000)
 before, after = (
-    cst.CST("soft", estimator=base, max_rounds=rounds).fit(problem.log).predict_proba(problem.test_context)
+    cst.CST("soft", estimator=base, max_rounds=rounds)
+    .fit(problem.log)
+    .predict_proba(problem.test_context)
     for rounds in (0, 1)
 )
 print("Nothing changes:", np.abs(after - before).max() < 1e-3)

@@ -103,7 +103,9 @@ def curves(
             )
         axes.set(xscale="log" if "x" in log else "linear", yscale="log" if "y" in log else "linear")
         if "y" in log:
-            axes.yaxis.set_major_locator(LogLocator(subs=(1,) if axes.dataLim.y1 > 50 * axes.dataLim.y0 else (1, 1.5, 2, 3, 5, 7)))
+            axes.yaxis.set_major_locator(
+                LogLocator(subs=(1,) if axes.dataLim.y1 > 50 * axes.dataLim.y0 else (1, 1.5, 2, 3, 5, 7))
+            )
             axes.yaxis.set_major_formatter(FormatStrFormatter("%g"))
         axes.minorticks_off()
         if len(steps) <= 12:

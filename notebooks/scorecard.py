@@ -1,0 +1,169 @@
+# %% [markdown]
+# (ch-scorecard)=
+# # Scorecard
+#
+# What do the two works claim, and what did we find? Each verdict links to its evidence.
+#
+# **Reproduced** means that we find the same. **Partly** means that we find it in some cases,
+# or in a weaker form. **Not** means that we find otherwise, in our implementation.
+# **Untested** means that we could not try. {ref}`ref-errata` lists where we differ from the
+# authors' set-up.
+
+# %% tags=["parameters", "remove-cell"]
+profile = "paper"  # or "quick"
+recompute = False  # rerun the sweeps in place of reading their stored rows
+device = "cpu"
+out = None  # a folder for recomputed rows; a temporary one by default
+
+# %% tags=["hide-cell"] mystnb={"code_prompt_show": "Show where the numbers come from", "code_prompt_hide": "Hide where the numbers come from"}
+import matplotlib.pyplot as plt
+import pandas as pd
+
+from cst_lib.plotting import color, use_style
+from cst_lib.presenting.chapter import Sweeps, published
+from cst_lib.presenting.prose import quote
+from cst_lib.presenting.tables import (
+    datasets_in,
+    margin,
+    mean,
+    paired,
+    printed,
+    values,
+    with_share,
+)
+
+use_style()
+sweeps = Sweeps(profile, recompute, device, out)
+names = ["cst-synthetic", "cst-multilabel", "cst-controls", "super-learner"]
+rows = with_share(pd.concat(sweeps.load(name) for name in names))
+is_pricing = rows["dataset"].str.startswith("D")
+shops, real = rows[is_pricing], rows[~is_pricing]
+timing, poem = sweeps.load("cst-timing"), sweeps.load("poem-multilabel")
+poem_timing, replays = sweeps.load("poem-timing"), sweeps.load("poem-replays")
+
+# %% tags=["hide-input"] mystnb={"figure": {"caption": "The five pricing problems, averaged, with 95% intervals over five seeds. CST-RI beats the paper's direct method (DM). So does DM itself, once it is slowed down or stopped early.", "name": "fig-scorecard-pricing"}}
+labels = {
+    "DM": "Direct method (DM)",
+    "CST-RI": "Self-training (CST-RI)",
+    "DM, rate / K": "DM, a tenth of the rate",
+    "DM, early stop": "DM, stopped early",
+    "SuperLearner": "SuperLearner",
+    "Oracle": "True probabilities",
+}
+scales = {
+    "soft_margin": ("Test cross-entropy (lower is better)", "{:.2f}"),
+    "share": ("Revenue, % of the oracle's", "{:.0f}"),
+}
+_, panels = plt.subplots(1, 2, figsize=(7.4, 2.8), sharey=True)
+for axes, (metric, (title, form)) in zip(panels, scales.items(), strict=True):
+    for method, label in labels.items():
+        seeds = values(shops, metric, method)
+        bar = axes.barh(
+            label, seeds.mean(), xerr=margin(seeds), color=color(method)
+        )
+        axes.bar_label(bar, [form.format(seeds.mean())], padding=3)
+    axes.set(xlabel=title)
+    axes.margins(x=0.14)
+panels[0].invert_yaxis()
+plt.show()
+
+
+# %% tags=["remove-cell"]
+def wins(rows, metric, method, against, sign=-1, clearly=False):
+    gaps = [
+        sign * paired(rows, metric, method, against, d) for d in datasets_in(rows)
+    ]
+    return sum(gap.mean() > (margin(gap) if clearly else 0) for gap in gaps), len(
+        gaps
+    )
+
+
+def ratio(rows, metric, method, against, other=None):
+    pairs = [
+        mean(rows, metric, method, d) / mean(rows, other or metric, against, d)
+        for d in datasets_in(rows)
+    ]
+    return pd.Series(pairs).median()
+
+
+losses = {
+    "ri": "CST-RI",
+    "dm": "DM",
+    "ai": "CST-AI",
+    "slow": "DM, rate / K",
+    "stack": "SuperLearner",
+}
+quote(
+    ".2f", **{f"{k}_loss": mean(shops, "soft_margin", m) for k, m in losses.items()}
+)
+earners = {"ri": "CST-RI", "bandit": "BanditNet", "stack": "SuperLearner"}
+quote(".0f", **{f"{k}_share": mean(shops, "share", m) for k, m in earners.items()})
+batch, stochastic = (
+    wins(poem, "hamming", f"POEM({s})", f"IPS({s})", clearly=True) for s in "BS"
+)
+counts = {
+    "real_loss": wins(real, "soft_margin", "CST-RI", "DM"),
+    "real_hamming": wins(real, "hamming", "CST-RI", "DM"),
+    "real_reward": wins(real, "reward", "CST-RI", "DM", sign=1),
+    "beats_bandit": wins(shops, "reward", "CST-RI", "BanditNet", 1, clearly=True),
+    "beats_logger": wins(poem, "hamming", "POEM(B)", "h0", clearly=True),
+    "penalty_helps": (batch[0] + stochastic[0], batch[1] + stochastic[1]),
+    "fixed_wins": wins(poem, "hamming", "Fixed set", "POEM(B)", clearly=True),
+}
+quote("", **{name: f"{won} of {total}" for name, (won, total) in counts.items()})
+one, validated = "one_fit_scaled_seconds", "validated_scaled_seconds"
+quote(
+    ".1f",
+    cst_time=ratio(timing, one, "CST-RI", "DM"),
+    solver_time=ratio(poem_timing, "seconds", "POEM(B)", "POEM(S)"),
+    crf_time=ratio(poem_timing, "seconds", "POEM(S)", "CRF"),
+)
+quote(".0f", hsic_time=ratio(timing, validated, "HSIC", "CST-RI", one))
+quote(
+    ".2f",
+    scene_poem=mean(poem, "hamming", "POEM(B)", "scene"),
+    scene_printed=printed(published("poem"), "hamming", "POEM(B)", "scene")[0],
+    short_log=mean(replays, "hamming", "POEM(S)", step=replays["step"].min()),
+    long_log=mean(replays, "hamming", "POEM(S)", step=replays["step"].max()),
+)
+
+# %% [markdown]
+# ## Counterfactual Self-Training
+#
+# | The paper's claim | Verdict | What we found | Evidence |
+# |---|---|---|---|
+# | On pricing, CST-RI predicts unseen outcomes better than DM | **Reproduced** | A cross-entropy of {glue:text}`ri_loss` against {glue:text}`dm_loss` | {numref}`fig-pricing-soft-margin` |
+# | Random labels beat argmax labels | **Reproduced** | {glue:text}`ri_loss` against {glue:text}`ai_loss` | {numref}`fig-first-results-pricing` |
+# | CST-RI earns more than BanditNet on pricing | **Reproduced** | {glue:text}`ri_share`% of the oracle's revenue against {glue:text}`bandit_share`%, and clearly on {glue:text}`beats_bandit` problems | {numref}`fig-pricing-reward` |
+# | On real data it has the lowest cross-entropy | **Reproduced** | Below DM's on {glue:text}`real_loss` sets | {numref}`fig-multilabel-soft-margin` |
+# | On real data it matches or beats DM in mistakes and reward | **Not** | Fewer mistakes on {glue:text}`real_hamming` sets, and more reward on {glue:text}`real_reward` | {numref}`fig-multilabel-hamming`, {numref}`fig-multilabel-reward` |
+# | The gain comes from simulating a randomised trial | **Not** | DM at a lower learning rate reaches {glue:text}`slow_loss` on pricing, with no pseudo-labels | {numref}`fig-controls-brakes` |
+# | It is not tied to neural networks | **Partly** | It runs around other classifiers, but improves neither of the two that we tried | {ref}`ch-variants` |
+# | It takes about twice as long as DM | **Not** | It is cheaper than that: {glue:text}`cst_time` times | {numref}`fig-running-time-pricing` |
+# | HSIC takes 30 to 100 times as long as CST | **Partly** | {glue:text}`hsic_time` times, mostly through validation | {numref}`fig-running-time-pricing` |
+# | Theorem 1 bounds the risk in a trial | **Partly** | False as printed. It holds with a missing factor restored, and a bounded loss | {numref}`fig-theorem-counterexample`, {prf:ref}`theorem-corrected` |
+# | With argmax labels it converges | **Partly** | The objective converges, but the model can lock in its first guesses | {numref}`fig-convergence-lock-in` |
+# | With random labels the loss converges in practice | **Partly** | It reaches a plateau, and then falls again | {numref}`fig-pricing-training` |
+# | Random labels act as entropy regularisation | **Partly** | True of the loss's value, not of its gradient | {numref}`fig-convergence-entropy` |
+# | The results on the full TMC | **Untested** | We ran a stand-in with 500 of its words | {ref}`ch-multilabel` |
+#
+# ## Counterfactual Risk Minimization
+#
+# | The slides' claim | Verdict | What we found | Evidence |
+# |---|---|---|---|
+# | The risk is bounded by its estimate plus a variance term | **Reproduced** | Derived, and it holds against exact risks | {numref}`fig-crm-principle-bound` |
+# | The variance term can be majorised for stochastic training | **Reproduced** | The bound holds and touches | {numref}`fig-crm-principle-majoriser` |
+# | POEM learns a better policy than its logger | **Reproduced** | Clearly on {glue:text}`beats_logger` sets. On Scene it gets {glue:text}`scene_poem` labels wrong; the published figure is {glue:text}`scene_printed` | {numref}`fig-poem-experiments-expected` |
+# | The variance penalty helps | **Partly** | Always on average, and clearly in {glue:text}`penalty_helps` comparisons | {numref}`fig-poem-experiments-expected` |
+# | The stochastic solver is cheap, like supervised training | **Reproduced** | L-BFGS takes {glue:text}`solver_time` times as long. It takes {glue:text}`crf_time` times the supervised model's time | {ref}`ch-poem-experiments` |
+# | A longer log helps | **Reproduced** | From {glue:text}`short_log` wrong labels to {glue:text}`long_log` on Yeast | {numref}`fig-poem-experiments-replays` |
+# | It needs a random logger | **Reproduced** | It gains nothing over a deterministic one | {numref}`fig-poem-experiments-sharpness` |
+# | The results on the full TMC and LYRL | **Untested** | We ran stand-ins | {ref}`ch-poem-experiments` |
+#
+# ## What neither work tested
+#
+# | Question | What we found | Evidence |
+# |---|---|---|
+# | Does POEM beat an answer that ignores the context? | One fixed label set beats POEM(B) on {glue:text}`fixed_wins` sets | {numref}`fig-poem-experiments-expected` |
+# | Do simple models do as well as CST? | A stack of them does better: a cross-entropy of {glue:text}`stack_loss`, and {glue:text}`stack_share`% of the oracle's revenue | {numref}`fig-super-learner-pricing` |
+# | Does any method survive a hidden confounder? | No | {numref}`fig-setting-confounded` |
