@@ -93,9 +93,9 @@ quote(".0%", least=parts["rate / K"].min(), most=parts["rate / K"].max())
 # gain, and what remains is within noise. Over all the sets its share runs from
 # {glue:text}`least` to {glue:text}`most`.
 #
-# The two ends are the exceptions. On Scene the pseudo-labels do add something: their noise
-# holds overfitting back a little longer. But early stopping gains more there. On TMC-500
-# the noise costs something, and the slow DM is the better of the two.
+# The two ends are the exceptions. On Scene the pseudo-labels do add something, perhaps
+# because their noise delays overfitting. But early stopping gains more there. On TMC-500
+# they cost something, and the slow DM is the better of the two.
 #
 # A loss is not what a shop cares about. Here is the reward, in percentage points of the
 # oracle's, minus CST-RI's. A star marks a paired 95% interval that excludes 0.
@@ -106,7 +106,7 @@ differences(rows, "share", ["DM", *brakes], against="CST-RI", digits=1).T
 # %% [markdown]
 # The slow DM earns what CST-RI earns on pricing and Yeast, and more on Scene and TMC-500.
 # The other two brakes are a little behind CST-RI on some pricing problems. So CST-RI is a
-# good brake, and one that needs no held-out rows. We find no sign that it is more.
+# good brake, and one that needs no held-out rows. We find little sign that it is more.
 #
 # ## Algorithm 1 as written
 #
@@ -149,9 +149,9 @@ forest(
 
 # %% [markdown]
 # Rounds do not rescue a teacher. From an overfitted DM, sampled labels make the loss worse
-# still. Soft labels change next to nothing, since a model already agrees with its own
-# predictions. From an early-stopped DM the rounds make no clear difference either way. The
-# good results in the figure come from the early stop.
+# still. Soft labels leave it where it was, since a model already agrees with its own
+# predictions. From an early-stopped DM the rounds change next to nothing with either
+# kind of label. The good results in the figure come from the early stop.
 #
 # These controls give a sufficient explanation of the paper's tables. They are not a record
 # of what happened in its runs, whose code and training length we do not have.

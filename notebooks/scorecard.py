@@ -136,7 +136,7 @@ quote(
 # | Random labels beat argmax labels | **Reproduced** | {glue:text}`ri_loss` against {glue:text}`ai_loss` | {numref}`fig-first-results-pricing` |
 # | CST-RI earns more than BanditNet on pricing | **Reproduced** | {glue:text}`ri_share`% of the oracle's revenue against {glue:text}`bandit_share`%, and clearly on {glue:text}`beats_bandit` problems | {numref}`fig-pricing-reward` |
 # | On real data it has the lowest cross-entropy | **Reproduced** | Below DM's on {glue:text}`real_loss` sets | {numref}`fig-multilabel-soft-margin` |
-# | On real data it matches or beats DM in mistakes and reward | **Not** | Fewer mistakes on {glue:text}`real_hamming` sets, and more reward on {glue:text}`real_reward` | {numref}`fig-multilabel-hamming`, {numref}`fig-multilabel-reward` |
+# | On real data it also beats DM in mistakes and reward | **Not** | Fewer mistakes on {glue:text}`real_hamming` sets, and more reward on {glue:text}`real_reward` | {numref}`fig-multilabel-hamming`, {numref}`fig-multilabel-reward` |
 # | The gain comes from simulating a randomised trial | **Not** | DM at a lower learning rate reaches {glue:text}`slow_loss` on pricing, with no pseudo-labels | {numref}`fig-controls-brakes` |
 # | It is not tied to neural networks | **Partly** | It runs around other classifiers, but improves neither of the two that we tried | {ref}`ch-variants` |
 # | It takes about twice as long as DM | **Not** | It is cheaper than that: {glue:text}`cst_time` times | {numref}`fig-running-time-pricing` |
@@ -155,7 +155,7 @@ quote(
 # | The variance term can be majorised for stochastic training | **Reproduced** | The bound holds and touches | {numref}`fig-crm-principle-majoriser` |
 # | POEM learns a better policy than its logger | **Reproduced** | Clearly on {glue:text}`beats_logger` sets. On Scene it gets {glue:text}`scene_poem` labels wrong; the published figure is {glue:text}`scene_printed` | {numref}`fig-poem-experiments-expected` |
 # | The variance penalty helps | **Partly** | Always on average, and clearly in {glue:text}`penalty_helps` comparisons | {numref}`fig-poem-experiments-expected` |
-# | The stochastic solver is cheap, like supervised training | **Reproduced** | L-BFGS takes {glue:text}`solver_time` times as long. It takes {glue:text}`crf_time` times the supervised model's time | {ref}`ch-poem-experiments` |
+# | The stochastic solver is cheap, like supervised training | **Reproduced** | L-BFGS takes {glue:text}`solver_time` times as long. Its own time is {glue:text}`crf_time` of the supervised model's | {ref}`ch-poem-experiments` |
 # | A longer log helps | **Reproduced** | From {glue:text}`short_log` wrong labels to {glue:text}`long_log` on Yeast | {numref}`fig-poem-experiments-replays` |
 # | It needs a random logger | **Reproduced** | It gains nothing over a deterministic one | {numref}`fig-poem-experiments-sharpness` |
 # | The results on the full TMC and LYRL | **Untested** | We ran stand-ins | {ref}`ch-poem-experiments` |

@@ -105,7 +105,7 @@ pd.concat(
 # %% tags=["hide-input"] mystnb={"figure": {"caption": "The visit rate that each policy would have in the untouched half: the mean of five splits. A bar is the 95% interval of a single split, since the splits share their customers.", "name": "fig-trust-hillstrom"}}
 learners = ["DM", "CST-RI", "SuperLearner", "POEM"]
 _, axes = plt.subplots()
-for y, name in enumerate([*sorted(ARMS, reverse=True), *learners]):
+for name in [*ARMS, *learners]:
     rate, spread = (100 * mean(trial, m, name) for m in ("reward", "margin"))
     axes.errorbar(rate, name, xerr=spread, fmt="o", color=color(name))
 axes.set(xlabel="Visits for 100 customers")

@@ -1,0 +1,38 @@
+"""The README's example runs, and its figures are the scorecard's."""
+
+import re
+
+import nbformat
+
+from cst_lib.sources import ROOT
+
+README = (ROOT / "README.md").read_text(encoding="utf-8")
+
+
+def test_the_example_finds_a_gain(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    [example], names = re.findall(r"```python\n(.*?)```", README, re.DOTALL), {}
+    exec(example, names)
+    assert len(names["result"].recommendations) == 5000 and names["result"].lift_over_logged.low > 0
+
+
+def test_the_findings_quote_the_scorecard():
+    cells = nbformat.read(ROOT / "notebooks" / "scorecard.ipynb", as_version=4).cells
+    glued = {
+        output.metadata.scrapbook.name: next(iter(output.data.values())).strip("'")
+        for cell in cells
+        for output in cell.get("outputs", ())
+        if "scrapbook" in output.get("metadata", {})
+    }
+    for phrase in (
+        "is {ri_loss}, against {dm_loss}",
+        "also reaches {slow_loss}",
+        "on {fixed_wins} data sets",
+        "earns {stack_share}% of the best possible revenue, and CST {ri_share}%",
+    ):
+        assert phrase.format(**glued) in README
+
+
+def test_the_links_lead_somewhere():
+    targets = re.findall(r"\]\((.+?)\)", README)
+    assert targets and all((ROOT / target).exists() for target in targets)
