@@ -1,5 +1,6 @@
 """POEM: Counterfactual Risk Minimization over linear policies."""
 
+import math
 from itertools import product
 from typing import Any, Self
 
@@ -95,7 +96,7 @@ class POEM(Learner):
         train, held = splits(np.arange(len(log)), 4, seed)[0] if validates else (np.arange(len(log)), None)
         shift = loss[train].max() if self.loss_shift is None else self.loss_shift
         rare, common = np.percentile(propensity[train], [10, 90])
-        self.clip_ = float(self.clip or max(np.e, (common if self._label_sets else 1) / rare))
+        self.clip_ = float(self.clip or max(math.e, (common if self._label_sets else 1) / rare))
         settings = list(product(self._penalties(loss[train] - shift), np.atleast_1d(self.l2).tolist()))
 
         def part(rows: np.ndarray, clip: float, self_normalized: bool) -> tuple[LoggedActions, Risk]:
