@@ -35,7 +35,9 @@ sphinx:
     autodoc_typehints: none
     autodoc_member_order: bysource
     napoleon_use_param: false
-    napoleon_use_ivar: true
+    # Attributes are set like parameters, which keeps their trailing underscores.
+    napoleon_custom_sections: [[Attributes, params_style]]
+    strip_signature_backslash: true
     # Parameter types in docstrings are prose, not links.
     nitpick_ignore_regex: [["py:(class|obj)", ".*"]]
     nb_merge_streams: true

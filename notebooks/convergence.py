@@ -365,7 +365,7 @@ for rate in [0.1, 0.01]:
 #
 # ## What it means
 #
-# - **Proposition 1 is true, and weak.** The objective converges. The limit depends on the
+# - **The paper's Proposition 1 is true, and weak.** The objective converges. The limit depends on the
 #   start, and can be bad.
 # - **The entropy identity is true of the loss, and not of the training.** A loss curve of
 #   CST-RI does contain the model's entropy. But the pseudo-labels do not push it down.

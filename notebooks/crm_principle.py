@@ -31,7 +31,7 @@ from cst_lib.presenting.prose import quote
 # %% [markdown]
 # ## Two estimates, one of them a guess
 #
-# Here we minimise a loss $\delta$, so lower is better. Take one context and ten rows. The
+# Here we minimise a loss $\delta$, so lower is better. Take the last chapter's ten rows. The
 # logger took one action nine times, with a loss of $-0.8$. It took another once, with a
 # loss of $-0.9$. We estimate the risk of always taking each.
 
@@ -54,9 +54,6 @@ quote(".3f", switch=-lead / extra_error)
 # Inverse propensity scoring (IPS) prefers the rare action, on the evidence of one row. Add
 # $\lambda$ standard errors to each estimate, and the usual action wins as soon as
 # $\lambda$ is above {glue:text}`switch`. That is the whole principle.
-#
-# The slides make this point with a sketch of four rows. We use our own, because theirs
-# cannot be a real log: it gives two actions a probability of 0.9 each in one context.
 #
 # ## Clipping
 #

@@ -131,7 +131,7 @@ quote(".0f", constant=mean(rows, "reward", "No context", "yeast"))
 
 # %% [markdown]
 # On Yeast, always naming the same label earns {glue:text}`constant`. That is more than
-# any entry in the paper's table, and none of our learners beats it. On Scene and TMC-500,
+# any entry in the paper's table, and no learner in ours beats it. On Scene and TMC-500,
 # DM and UDM earn more than CST-RI on average. The paper has it the other way round.
 # BanditNet's standard error of 0 on TMC-500 is a sign that it names one label for every
 # row.

@@ -141,8 +141,8 @@ quote(
 # | It is not tied to neural networks | **Partly** | It runs around other classifiers, but improves neither of the two that we tried | {ref}`ch-variants` |
 # | It takes about twice as long as DM | **Not** | It is cheaper than that: {glue:text}`cst_time` times | {numref}`fig-running-time-pricing` |
 # | HSIC takes 30 to 100 times as long as CST | **Partly** | {glue:text}`hsic_time` times, mostly through validation | {numref}`fig-running-time-pricing` |
-# | Theorem 1 bounds the risk in a trial | **Partly** | False as printed. It holds with a missing factor restored, and a bounded loss | {numref}`fig-theorem-counterexample`, {prf:ref}`theorem-corrected` |
-# | With argmax labels it converges | **Partly** | The objective converges, but the model can lock in its first guesses | {numref}`fig-convergence-lock-in` |
+# | Theorem 1 bounds the risk in a trial | **Partly** | False as printed. It holds with a missing factor restored, and a bounded loss | {numref}`fig-theorem-counterexample`, {prf:ref}`the repair <theorem-corrected>` |
+# | With argmax labels it converges | **Reproduced** | True of the objective. But the model can lock in its first guesses | {numref}`fig-convergence-lock-in` |
 # | With random labels the loss converges in practice | **Partly** | It reaches a plateau, and then falls again | {numref}`fig-pricing-training` |
 # | Random labels act as entropy regularisation | **Partly** | True of the loss's value, not of its gradient | {numref}`fig-convergence-entropy` |
 # | The results on the full TMC | **Untested** | We ran a stand-in with 500 of its words | {ref}`ch-multilabel` |

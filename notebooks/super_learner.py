@@ -86,7 +86,10 @@ beside_paper(shops, None, "soft_margin", best, "Soft-margin loss")
 
 # %%
 rivals = ["DM", "UDM", "HSIC", "CST-RI", "CST-AI"]
-differences(shops, "soft_margin", rivals, against="SuperLearner")
+differences(shops, "soft_margin", rivals, against="SuperLearner", digits=2)
+
+# %% [markdown]
+# It beats every one of them on every problem. On the Hamming loss it wins or ties:
 
 # %%
 differences(shops, "hamming", rivals, against="SuperLearner")

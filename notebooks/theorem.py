@@ -442,8 +442,8 @@ quote(".2f", memorising=np.sqrt(np.log(2) / 2))
 #
 # **Exercise 1.** Rebuild {prf:ref}`theorem-counterexample` for the real objective, with
 # logged outcomes kept. Use two actions whose outcome is always 1. Let the logger take the
-# second with probability $1 / (20 N)$, and let the teacher give it the same chance of a
-# 1. How often does the printed bound fail, with $c = 10$ and $N = 10^5$? And bound (a)?
+# second with probability $1 / (20 N)$, and let the teacher give it the same chance of
+# success. How often does the printed bound fail, with $c = 10$ and $N = 10^5$? And bound (a)?
 
 # %% tags=["hide-cell"] mystnb={"code_prompt_show": "Show solution", "code_prompt_hide": "Hide solution"}
 rows, rare = 100_000, 1 / 2_000_000

@@ -93,7 +93,7 @@ def read_log(
 
     Examples
     --------
-    >>> log = cst.read_log("offers.csv", action="price", outcome="bought", payoff="revenue")  # doctest: +SKIP
+    >>> log = cst.read_log("offers.csv", "price", "bought", payoff="revenue")
     """
     check_choice("decimal", decimal, [None, ".", ","])
     check_choice("dayfirst", dayfirst, [None, True, False])
