@@ -15,9 +15,8 @@ from threadpoolctl import threadpool_limits
 
 from cst_lib.datasets.conversion import label_set_feedback
 from cst_lib.engine.training import Training
-from cst_lib.experiments.fitting import make_problem
+from cst_lib.experiments.fitting import labelled, make_problem
 from cst_lib.experiments.plain_versions import plain_cst, plain_poem, plain_poem_objective
-from cst_lib.experiments.poem_slides import labelled
 from cst_lib.experiments.provenance import peak_megabytes
 from cst_lib.experiments.task import Experiment, Row, Task, rows_of
 from cst_lib.learners.plans import fit_many

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from cst_lib.datasets.conversion import single_label_feedback
-from cst_lib.datasets.multilabel import load_multilabel
+from cst_lib.datasets.multilabel import Labelled, load_multilabel
 from cst_lib.datasets.pricing import PRICING, pricing
 from cst_lib.datasets.problem import Problem
 from cst_lib.experiments import metrics
@@ -14,15 +14,20 @@ from cst_lib.experiments.task import Row, prepared, rows_of
 from cst_lib.learners.plans import fit_many
 
 
+def labelled(dataset: str, seed: int, rows: int | None) -> Labelled:
+    """A multi-label set, cut to `rows` training rows if given."""
+    data = load_multilabel(dataset)
+    if rows is None:
+        return data
+    kept = np.random.default_rng([seed, rows]).permutation(len(data.labels))[:rows]
+    return data._replace(context=data.context[kept], labels=data.labels[kept])
+
+
 def make_problem(dataset: str, seed: int, rows: int | None = None) -> Problem:
     """The CST paper's problem, with a log of `rows` rows if given."""
     if dataset in PRICING:
         return pricing(dataset, seed, rows or 1000)
-    data = load_multilabel(dataset)
-    if rows:
-        kept = np.random.default_rng([seed, rows]).permutation(len(data.labels))[:rows]
-        data = data._replace(context=data.context[kept], labels=data.labels[kept])
-    return single_label_feedback(data, seed)
+    return single_label_feedback(labelled(dataset, seed, rows), seed)
 
 
 def fit_and_score(

@@ -8,9 +8,9 @@ import numpy as np
 from scipy.special import expit
 
 from cst_lib.datasets.conversion import label_set_feedback
-from cst_lib.datasets.multilabel import MULTILABEL, Labelled, load_multilabel
+from cst_lib.datasets.multilabel import MULTILABEL
 from cst_lib.experiments import cst_paper, metrics
-from cst_lib.experiments.fitting import make_problem
+from cst_lib.experiments.fitting import labelled, make_problem
 from cst_lib.experiments.poem_baselines import additive_direct_method, supervised_crf
 from cst_lib.experiments.task import Experiment, Row, Task, prepared, rows_of
 from cst_lib.learners.banditnet import BanditNet
@@ -46,14 +46,6 @@ def setup(dataset: str, profile: str) -> Setup:
 
 def runs(profile: str, count: int) -> range:
     return range(2 if profile == "quick" else count)
-
-
-def labelled(dataset: str, seed: int, rows: int | None) -> Labelled:
-    data = load_multilabel(dataset)
-    if rows is None:
-        return data
-    kept = np.random.default_rng([seed, rows]).permutation(len(data.labels))[:rows]
-    return data._replace(context=data.context[kept], labels=data.labels[kept])
 
 
 def losses(chance: np.ndarray, labels: np.ndarray) -> dict[str, float]:
