@@ -38,8 +38,9 @@ LABEL = "Reward, % of the oracle's"
 # | SuperLearner | The defaults |
 #
 # All the networks scale their features and stop early. No learner is told the propensities.
-# The score is the test reward as a percentage of the oracle's, over five seeds. Unfold the
-# cell under each figure for its numbers.
+# The score is the test reward as a percentage of the oracle's, over five seeds. Test
+# outcomes are drawn at random, so it can pass 100 by luck. Unfold the cell under each
+# figure for its numbers.
 
 # %%
 methods = [
@@ -73,7 +74,13 @@ by_step(overlap, "share", methods, 0).rename(
 )
 
 # %% [markdown]
-# @@ONE
+# Bias is where CST is meant to shine, but it gains no ground as the bias grows. With holes it
+# loses ground on all three problems. A pseudo-label can only repeat what the model already
+# guessed about a hole.
+#
+# `SuperLearner` hardly notices the holes in pricing. That is no magic. It assumes that
+# demand is smooth in price, and here that happens to be true. On Scene, whose actions have no
+# order, a strong bias hurts it as much as the rest, and no method clearly leads.
 #
 # ## As the log grows
 
@@ -84,7 +91,9 @@ curves(size, "share", methods, "Logged rows", LABEL)
 by_step(size, "share", methods, 0).fillna("")
 
 # %% [markdown]
-# @@TWO
+# More rows help nearly every method. But on pricing the choice of model matters more:
+# `SuperLearner` earns more from 350 rows than any other method does from 3,000. On Scene its
+# lead is small at every size.
 #
 # ## As the actions multiply
 #
@@ -97,7 +106,9 @@ curves(actions, "share", methods, "Actions", LABEL)
 by_step(actions, "share", methods, 0).fillna("")
 
 # %% [markdown]
-# @@THREE
+# More prices cost the outcome models little, since the range of prices stays the same. More
+# labels make Scene harder for all. On D3 the two policy learners fall furthest. Their signal
+# comes only from rows whose logged action they would repeat, and those grow rare.
 #
 # Averaged over all twelve settings and paired by seed, each method differs from the tuned DM
 # by this many points. A star marks a 95% interval that excludes 0.
@@ -107,11 +118,25 @@ everywhere = pd.concat([overlap, size, actions])
 differences(everywhere, "share", methods, against="DM, tuned", digits=1)
 
 # %% [markdown]
+# Behind `SuperLearner` the order depends on the problem. CST-RI beats the tuned DM on D2,
+# and loses to it on D3. The consistency variant does badly on pricing, where most chances
+# are under one half and its hard labels round them to 0. POEM is at a disadvantage
+# throughout: its policy is linear, and it has to estimate the propensities.
+#
 # ## What to use
 #
-# @@FOUR
+# | Your situation | Start with | Evidence |
+# |---|---|---|
+# | A table of up to some thousands of rows | `SuperLearner` | {numref}`fig-method-map-rows` |
+# | Numeric actions, such as prices or doses | `SuperLearner`, with the actions given as numbers | {numref}`fig-method-map-actions` |
+# | You need probabilities, not only a choice | `SuperLearner` | {numref}`fig-super-learner-calibration` |
+# | You need a network | `DirectMethod`, stopped early. `CST` does about as well | {numref}`fig-controls-brakes` |
+# | A network, and no rows to hold out | `CST`, or `DirectMethod` at a lower learning rate | {numref}`fig-controls-brakes` |
+# | Some actions were hardly tried in some contexts | A new log with some randomness. Else trust only what `analyze` does not flag | {numref}`fig-method-map-overlap` |
+# | Actions are sets, and the loss adds up over their parts | A regression that uses that sum | {numref}`fig-poem-experiments-best-guess` |
+# | Actions are sets, the loss is opaque, and propensities are logged | `POEM(self_normalized=True)`, checked on held-out rows | {numref}`fig-poem-experiments-expected` |
 #
-# Three problems are a small sample of the world. On your own log, pass each candidate to
+# Three problems are a small sample of the world. On your own log, pass each outcome model to
 # `analyze`, and compare the intervals.
 #
 # ## Exercises
@@ -131,5 +156,5 @@ means.idxmax(axis=1).value_counts().to_frame("settings")
 # fare where the log has holes?
 
 # %% tags=["hide-cell"] mystnb={"code_prompt_show": "Show solution", "code_prompt_hide": "Hide solution"}
-losses = by_step(overlap, "soft_margin", methods[:3], 2)
+losses = by_step(overlap, "soft_margin", methods[:5], 2)
 losses.rename(columns=lambda level: OVERLAP[int(level)])
