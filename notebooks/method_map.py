@@ -74,9 +74,9 @@ by_step(overlap, "share", methods, 0).rename(
 )
 
 # %% [markdown]
-# Bias is where CST is meant to shine, but it gains no ground as the bias grows. With holes it
-# loses ground on all three problems. A pseudo-label can only repeat what the model already
-# guessed about a hole.
+# Bias is where CST is meant to shine, but it does not pull ahead as the bias grows. With
+# holes it earns less than under a uniform logger, on all three problems. A pseudo-label can
+# only repeat what the model already guessed about a hole.
 #
 # `SuperLearner` hardly notices the holes in pricing. That is no magic. It assumes that
 # demand is smooth in price, and here that happens to be true. On Scene, whose actions have no
@@ -131,7 +131,7 @@ differences(everywhere, "share", methods, against="DM, tuned", digits=1)
 # | Numeric actions, such as prices or doses | `SuperLearner`, with the actions given as numbers | {numref}`fig-method-map-actions` |
 # | You need probabilities, not only a choice | `SuperLearner` | {numref}`fig-super-learner-calibration` |
 # | You need a network | `DirectMethod`, stopped early. `CST` does about as well | {numref}`fig-controls-brakes` |
-# | A network, and no rows to hold out | `CST`, or `DirectMethod` at a lower learning rate | {numref}`fig-controls-brakes` |
+# | A network, and no rows to hold out | `CST` with SGD, or `DirectMethod` at a lower learning rate | {numref}`fig-controls-brakes` |
 # | Some actions were hardly tried in some contexts | A new log with some randomness. Else trust only what `analyze` does not flag | {numref}`fig-method-map-overlap` |
 # | Actions are sets, and the loss adds up over their parts | A regression that uses that sum | {numref}`fig-poem-experiments-best-guess` |
 # | Actions are sets, the loss is opaque, and propensities are logged | `POEM(self_normalized=True)`, checked on held-out rows | {numref}`fig-poem-experiments-expected` |

@@ -71,7 +71,10 @@ quote(
 )
 
 # %% [markdown]
-# @@ONE
+# With the cheap model, the interval holds the truth in at least {glue:text}`lowest` of the
+# logs. Where there is nothing to gain, a gain is claimed in {glue:text}`false_gain`. The
+# real gain is found every time. The runs with `SuperLearner` agree, as far as 30 logs can
+# show.
 #
 # The null world is the hard one. There the recommendations follow noise, and each fold's noise
 # steers the other folds' choices. `analyze` widens its intervals for that
@@ -121,7 +124,14 @@ results = {
 pd.concat(results, axis=1).droplevel(1, axis=1)
 
 # %% [markdown]
-# @@TWO
+# They can. Every learner beats the women's e-mail for all, which the log's averages would
+# have chosen. `SuperLearner` comes nearest to the best single action, and POEM is furthest.
+# CST does no better than the direct method.
+#
+# But none beats sending the men's e-mail to everybody. On these customers the learners undo
+# the bias, and personalising adds nothing that we can measure. That is why `analyze` always
+# reports the lift over the best single action. The stars are optimistic here, since the five
+# splits share their customers.
 #
 # ## Exercises
 #
@@ -131,7 +141,8 @@ pd.concat(results, axis=1).droplevel(1, axis=1)
 # %% tags=["hide-cell"] mystnb={"code_prompt_show": "Show solution", "code_prompt_hide": "Hide solution"}
 from scipy.stats import binom
 
-print(f"One time in twenty it is {binom.ppf(0.05, 30, 0.95):.0f} of 30, or fewer.")
+for hits in (26, 27, 28):
+    print(f"{hits} of 30 or fewer: {binom.cdf(hits, 30, 0.95):.0%} of the time")
 
 # %% [markdown]
 # **Exercise 2.** Is the estimate biased? Compare its mean error with the spread of its errors.
