@@ -163,9 +163,15 @@ def _missing_support(log: Log, policy: np.ndarray, weight: np.ndarray) -> str:
 def _table(name: str, values: Any, log: Log) -> np.ndarray:
     if isinstance(values, pd.DataFrame) and set(values.columns) == set(log.actions):
         values = values[list(log.actions)]
-    table, shape = np.asarray(values, dtype=float), (len(log), len(log.actions))
+    table, shape = np.asarray(values), (len(log), len(log.actions))
     if table.shape != shape:
-        raise ValueError(f"{name} must be (rows, actions) = {shape}, but has shape {table.shape}.")
+        labels = name == "policy" and table.ndim == 1
+        hint = " For one action in each row, pass chosen[:, None] == log.actions." if labels else ""
+        raise ValueError(f"{name} must be (rows, actions) = {shape}, but has shape {table.shape}.{hint}")
+    try:
+        table = table.astype(float)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold numbers: {error}") from error
     if not np.isfinite(table).all():
         raise ValueError(f"{name} is not finite at rows {listing(np.flatnonzero(~np.isfinite(table).all(axis=1)))}.")
     return table

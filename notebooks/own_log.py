@@ -69,7 +69,7 @@ result = cst.analyze(log, random_state=0)
 
 names = ["value", "lift_over_logged", "lift_over_best_single"]
 estimates = pd.DataFrame({name: vars(getattr(result, name)) for name in names}).T
-estimates[["value", "low", "high"]].astype(float).round(1)
+estimates[["value", "low", "high"]].astype(float).round(1 if file is None else 4)
 
 # %% [markdown]
 # The first line is the mean payoff of the recommendations, with its 95% interval. The second

@@ -119,7 +119,7 @@ against_teachers(
 )
 
 # %% [markdown]
-# So the claim holds: CST runs around any classifier. But it does not improve these two.
+# So CST does run around other classifiers. But it does not improve these two.
 # They are regularised already, and a label drawn from their own predictions adds noise and
 # no information.
 #

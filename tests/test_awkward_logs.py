@@ -5,7 +5,9 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 from sklearn.base import clone
+from sklearn.naive_bayes import GaussianNB
 
 import cst_lib as cst
 
@@ -143,3 +145,23 @@ def test_20000_rows_and_200_actions(model):
     tracemalloc.stop()
     assert (choice >= 100).mean() > 0.95
     assert peak < 20_000 * 200 * 40 * 4 * 0.75
+
+
+def test_chosen_actions_in_place_of_a_policy_get_a_remedy_that_works(base):
+    log = cst.Log(**base | {"action": np.take(["a", "b", "c"], base["action"])})
+    chosen = np.full(12, "b")
+    with pytest.raises(ValueError, match=r"chosen\[:, None\] == log.actions"):
+        cst.estimate(log, chosen, "ips")
+    assert cst.estimate(log, chosen[:, None] == log.actions, "ips").value == pytest.approx(0.75)
+
+
+def test_a_bare_classifier_gets_a_remedy_that_works(log):
+    with pytest.raises(ValueError, match=r"CST\(estimator=classifier, max_rounds=0\)"):
+        cst.analyze(log, GaussianNB())
+    result = cst.analyze(log, cst.CST(estimator=GaussianNB(), max_rounds=0), random_state=0)
+    assert len(result.recommendations) == len(log)
+
+
+def test_a_classifier_that_needs_dense_rows_says_so(log):
+    with pytest.raises(ValueError, match="GaussianNB needs a dense context"):
+        cst.CST(estimator=GaussianNB()).fit(cst.Log(sparse.csr_matrix(log.context), log.action, log.outcome))

@@ -33,8 +33,7 @@ class CellClassifier:
         self.actions, self.classes = len(log.actions), len(log.classes)
         features, action, outcome = log._features[rows], log._action_index[rows], log._class_index[rows]
         if labels is None:
-            self.estimator.fit(self._design(features, action), outcome)
-            return self
+            return self._fit(self._design(features, action), outcome)
         weight = np.concatenate([1 - labels[rows].sum(axis=1, keepdims=True), labels[rows]], axis=1)
         weight[np.arange(len(rows)), :, action] = np.eye(self.classes)[outcome]
         row, outcome, action = np.nonzero(weight > 0)
@@ -44,7 +43,15 @@ class CellClassifier:
                 f"The estimator would need {len(row):,} rows of {width:.0f} numbers, over the limit of "
                 f"{MAX_NUMBERS:,} numbers. Use fewer rows, or leave estimator out to use the network."
             )
-        self.estimator.fit(self._design(features[row], action), outcome, **self._weights(weight[row, outcome, action]))
+        return self._fit(self._design(features[row], action), outcome, **self._weights(weight[row, outcome, action]))
+
+    def _fit(self, design: Matrix, outcome: np.ndarray, **weights: np.ndarray) -> Self:
+        try:
+            self.estimator.fit(design, outcome, **weights)
+        except TypeError as error:
+            if "dense data is required" not in str(error):
+                raise
+            raise ValueError(f"{type(self.estimator).__name__} needs a dense context, not a sparse one.") from error
         return self
 
     def _weights(self, weight: np.ndarray) -> dict[str, np.ndarray]:
