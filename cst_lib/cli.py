@@ -1,6 +1,7 @@
 """The `cst` command."""
 
 import argparse
+import io
 import sys
 import tempfile
 import warnings
@@ -131,6 +132,8 @@ def build_book(options: argparse.Namespace) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a label that the terminal cannot show must not fail a finished run
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         options = parser().parse_args(arguments)
         options.command(options)

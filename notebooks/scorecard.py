@@ -164,6 +164,6 @@ quote(
 #
 # | Question | What we found | Evidence |
 # |---|---|---|
-# | Does POEM beat an answer that ignores the context? | One fixed label set beats POEM(B) on {glue:text}`fixed_wins` sets | {numref}`fig-poem-experiments-expected` |
+# | Does POEM beat an answer that ignores the context? | The best fixed label set, chosen from the full labels, beats POEM(B) on {glue:text}`fixed_wins` sets | {numref}`fig-poem-experiments-expected` |
 # | Do simple models do as well as CST? | A stack of them does better: a cross-entropy of {glue:text}`stack_loss`, and {glue:text}`stack_share`% of the oracle's revenue | {numref}`fig-super-learner-pricing` |
 # | Does any method survive a hidden confounder? | No | {numref}`fig-setting-confounded` |

@@ -1,4 +1,5 @@
 import csv
+import io
 import json
 import pickle
 from pathlib import Path
@@ -93,6 +94,13 @@ def test_the_users_text_stays_text(tmp_path):
         rows = list(csv.reader((tmp_path / name).read_text(encoding="utf-8").splitlines()))
         assert len(rows) == 25 and rows[1][1] == "'@K000000"
         assert not any(cell.startswith(("=", "@", "+")) for row in rows for cell in row)
+
+
+def test_a_terminal_without_the_users_letters_is_no_error(tmp_path, monkeypatch):
+    offers(24, 0)[0].rename(columns={"customer_id": "客户 id"}).to_csv(tmp_path / "log.csv", index=False)
+    monkeypatch.setattr("sys.stdout", terminal := io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+    assert command(tmp_path / "log.csv", tmp_path) == 0
+    assert rb"\u5ba2" in terminal.buffer.getvalue()
 
 
 def test_a_failed_run_leaves_earlier_output_whole(small, tmp_path, monkeypatch, capsys):
