@@ -106,7 +106,7 @@ curves(actions, "share", methods, "Actions", LABEL)
 by_step(actions, "share", methods, 0).fillna("")
 
 # %% [markdown]
-# More prices cost the outcome models little, since the range of prices stays the same. More
+# More prices cost most outcome models little, since the range of prices stays the same. More
 # labels make Scene harder for all. On D3 the two policy learners fall furthest. Their signal
 # comes only from rows whose logged action they would repeat, and those grow rare.
 #
@@ -120,8 +120,8 @@ differences(everywhere, "share", methods, against="DM, tuned", digits=1)
 # %% [markdown]
 # Behind `SuperLearner` the order depends on the problem. CST-RI beats the tuned DM on D2,
 # and loses to it on D3. The consistency variant does badly on pricing, where most chances
-# are under one half and its hard labels round them to 0. POEM is at a disadvantage
-# throughout: its policy is linear, and it has to estimate the propensities.
+# are under one half and its hard labels round them to 0. POEM is last on D3 and Scene. Its
+# policy is linear, and it is built for known propensities, which it lacks here.
 #
 # ## What to use
 #

@@ -22,6 +22,7 @@ from cst_lib.presenting.prose import quote
 from cst_lib.presenting.tables import (
     by_step,
     differences,
+    margin,
     mean,
     printed,
     table,
@@ -64,13 +65,14 @@ learners = ["IPS(B)", "POEM(B)", "IPS(S)", "POEM(S)", "Norm-POEM"]
 methods = ["h0", *learners, "Fixed set", "Additive DM", "CRF"]
 table(rows, "hamming", methods, paper=paper[paper["method"] != "CRF"])
 
-# %% tags=["hide-input"] mystnb={"figure": {"caption": "Expected wrong labels for each test row, with one standard error. For the two stand-ins, the published figures are of the original data.", "name": "fig-poem-experiments-expected"}}
+# %% tags=["hide-input"] mystnb={"figure": {"caption": "Expected wrong labels for each test row, with 95% intervals. For the two stand-ins, the published figures are of the original data.", "name": "fig-poem-experiments-expected"}}
 beside_paper(
     rows,
     paper[paper["method"] != "CRF"],
     "hamming",
     methods,
     "Expected wrong labels",
+    spread=margin,
 )
 
 # %% tags=["remove-cell"]
@@ -80,13 +82,16 @@ misses = [
     for d in ("scene", "yeast")
 ]
 quote(".0%", worst_gap=max(misses))
-quote(".1f", failed_run=values(rows, "hamming", "Norm-POEM", "tmc-500").max())
+runs = values(rows, "hamming", "Norm-POEM", "tmc-500")
+quote("", failed_runs=(runs > values(rows, "hamming", "h0", "tmc-500")).sum())
+quote(".1f", worst_run=runs.max(), median_run=runs.median())
 
 # %% [markdown]
 # On Scene and Yeast every learner is within {glue:text}`worst_gap` of its published
 # figure, and the RCV1 subset is about as near to LYRL. TMC-500 is an easier problem than
-# TMC for the logger, so its figures differ. Norm-POEM's mean there is pulled up by one
-# failed run, with a loss of {glue:text}`failed_run`.
+# TMC for the logger, so its figures differ. Norm-POEM's mean there is pulled up by
+# {glue:text}`failed_runs` runs that end worse than the logger, one at
+# {glue:text}`worst_run`. Its median run has {glue:text}`median_run`.
 #
 # Here are the differences that matter, paired by run, with half the width of their 95%
 # intervals. A star marks p < 0.05 in a paired t-test.
@@ -136,8 +141,15 @@ guesses = paper[paper["method"] == "CRF"].replace(
 )
 table(rows, "best_guess", methods, paper=guesses)
 
-# %% tags=["hide-input"] mystnb={"figure": {"caption": "Wrong labels in each policy's best guess, with one standard error.", "name": "fig-poem-experiments-best-guess"}}
-beside_paper(rows, guesses, "best_guess", methods, "Wrong labels in the best guess")
+# %% tags=["hide-input"] mystnb={"figure": {"caption": "Wrong labels in each policy's best guess, with 95% intervals.", "name": "fig-poem-experiments-best-guess"}}
+beside_paper(
+    rows,
+    guesses,
+    "best_guess",
+    methods,
+    "Wrong labels in the best guess",
+    spread=margin,
+)
 
 # %% tags=["remove-cell"]
 quote(

@@ -133,9 +133,19 @@ pd.concat(views).droplevel(1).rename_axis(columns="baseline")
 curves(shifted, "mean_weight", ["BanditNet"], "Baseline", "Mean weight", log="")
 
 # %% [markdown]
-# A low baseline leaves the losses positive, and the mean weight falls below 1. A higher
-# one raises it. The reward is best where the mean weight is near 1, though on Yeast that
-# is no more than always naming the commonest label earns.
+# The bars are wide, and the means hide why. Here are the mean weights seed by seed.
+
+# %%
+seeds = shifted.query("method == 'BanditNet' and metric == 'mean_weight'")
+seeds = seeds.pivot_table("value", "seed", "step")
+seeds.rename_axis(columns="baseline").round(2)
+
+# %% [markdown]
+# On most seeds the baseline hardly matters: the mean weight stays at 1, and the reward is
+# what always naming a common label earns. But on one seed a low baseline lets the policy
+# flee the log altogether, which is all of the dip in the means. On another the highest
+# baseline makes it chase the log. So a middling baseline is the safe one here, and a mean
+# weight far from 1 gives both faults away.
 #
 # ## Exercises
 #

@@ -19,7 +19,14 @@ from cst_lib.plotting import BLUE, GREY, use_style
 from cst_lib.presenting.chapter import Sweeps, published
 from cst_lib.presenting.plots import beside_paper
 from cst_lib.presenting.prose import quote
-from cst_lib.presenting.tables import NAMES, datasets_in, mean, printed, table
+from cst_lib.presenting.tables import (
+    NAMES,
+    datasets_in,
+    differences,
+    mean,
+    printed,
+    table,
+)
 
 use_style()
 sweeps, paper = Sweeps(profile, recompute, device, out), published("cst")
@@ -67,6 +74,14 @@ beside_paper(seconds[~is_pricing], paper, "seconds", methods, "Seconds", log=Tru
 
 # %%
 table(rows, "one_fit_scaled_seconds", methods, digits=1).T
+
+# %% [markdown]
+# Here are those seconds minus DM's, paired by repeat, with half the width of their 95%
+# intervals. A star marks an interval that excludes 0. With three repeats, small gaps are
+# lost in the noise.
+
+# %%
+differences(rows, "one_fit_scaled_seconds", methods, against="DM", digits=1).T
 
 # %% [markdown]
 # ## The two ratios

@@ -7,7 +7,9 @@ import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV
 from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
 
 import cst_lib as cst
 
@@ -155,10 +157,11 @@ def test_chosen_actions_in_place_of_a_policy_get_a_remedy_that_works(base):
     assert cst.estimate(log, chosen[:, None] == log.actions, "ips").value == pytest.approx(0.75)
 
 
-def test_a_bare_classifier_gets_a_remedy_that_works(log):
+@pytest.mark.parametrize("classifier", [GaussianNB(), make_pipeline(GaussianNB()), GridSearchCV(GaussianNB(), {})])
+def test_a_bare_classifier_gets_a_remedy_that_works(log, classifier):
     with pytest.raises(ValueError, match=r"CST\(estimator=classifier, max_rounds=0\)"):
-        cst.analyze(log, GaussianNB())
-    result = cst.analyze(log, cst.CST(estimator=GaussianNB(), max_rounds=0), random_state=0)
+        cst.analyze(log, classifier)
+    result = cst.analyze(log, cst.CST(estimator=classifier, max_rounds=0), random_state=0)
     assert len(result.recommendations) == len(log)
 
 

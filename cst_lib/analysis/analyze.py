@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import ClassifierMixin
-from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import has_fit_parameter
 
 from cst_lib.analysis.cross_fit import CrossFit, best_logged, cross_fit, expected_payoff, seeded, thinly_logged
 from cst_lib.analysis.diagnostics import check_limits, warnings_about
@@ -81,7 +80,7 @@ def analyze(log: Log, model: Any = None, *, random_state: Any = None) -> Analysi
     model, seed = SuperLearner() if model is None else model, seed_from(random_state)
     if isinstance(model, type) or not hasattr(model, "predict_proba"):
         raise ValueError(f"model must be an outcome model, such as CST() or SuperLearner(), not {model!r}.")
-    if isinstance(model, ClassifierMixin | Pipeline):
+    if has_fit_parameter(model, "y"):
         raise ValueError("A scikit-learn classifier cannot fit a Log. Pass CST(estimator=classifier, max_rounds=0).")
     fit = cross_fit(log, model, seed)
     table = as_columns(log, fit.payoff, fit.choice, fit.extrapolated(fit.choice), getattr(log.context, "index", None))

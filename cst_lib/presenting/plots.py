@@ -1,11 +1,12 @@
 """The book's recurring figures. Each has one panel for each data set."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FormatStrFormatter, LogLocator, MaxNLocator, NullFormatter
 
@@ -40,23 +41,33 @@ def _method_panels(rows: pd.DataFrame, methods: Sequence[str], label: str) -> It
     plt.gcf().supxlabel(label, fontsize=10)
 
 
+def _plain_log_ticks(axis: Axis, within_decade: Sequence[float]) -> None:
+    low, high = axis.get_data_interval()
+    axis.set_major_locator(LogLocator(subs=(1,) if high > 30 * low else within_decade))
+    axis.set_major_formatter(FormatStrFormatter("%g"))
+    axis.set_minor_formatter(NullFormatter())
+
+
 def beside_paper(
-    rows: pd.DataFrame, paper: pd.DataFrame | None, metric: str, methods: Sequence[str], label: str, log: bool = False
+    rows: pd.DataFrame,
+    paper: pd.DataFrame | None,
+    metric: str,
+    methods: Sequence[str],
+    label: str,
+    log: bool = False,
+    spread: Callable[[pd.Series], float] = pd.Series.sem,
 ) -> None:
-    """Means with one standard error: ours filled, the paper's hollow."""
+    """Means with a bar of `spread` either side: ours filled, the paper's hollow."""
     for dataset, axes in _method_panels(rows, methods, label):
         for y, method in enumerate(methods):
             sample, shift = values(rows, metric, method, dataset), 0 if paper is None else 0.16
-            axes.errorbar(sample.mean(), y - shift, xerr=np.nan_to_num(sample.sem()), fmt="o", color=color(method))
+            axes.errorbar(sample.mean(), y - shift, xerr=np.nan_to_num(spread(sample)), fmt="o", color=color(method))
             if paper is not None:
                 value, error = printed(paper, metric, method, dataset)
                 axes.errorbar(value, y + shift, xerr=np.nan_to_num(error), fmt="D", color=color(method), mfc="white")
         if log:
             axes.set_xscale("log")
-            wide = axes.dataLim.x1 > 30 * axes.dataLim.x0
-            axes.xaxis.set_major_locator(LogLocator(subs=(1,) if wide else (1, 3)))
-            axes.xaxis.set_major_formatter(FormatStrFormatter("%g"))
-            axes.xaxis.set_minor_formatter(NullFormatter())
+            _plain_log_ticks(axes.xaxis, (1, 3))
     if paper is not None:
         keys = [Line2D([], [], ls="", marker=m, color=BLACK, mfc=face) for m, face in (("o", BLACK), ("D", "white"))]
         plt.gcf().legend(keys, ["ours", "the paper's"], loc="outside upper right", ncols=2)
@@ -103,10 +114,7 @@ def curves(
             )
         axes.set(xscale="log" if "x" in log else "linear", yscale="log" if "y" in log else "linear")
         if "y" in log:
-            axes.yaxis.set_major_locator(
-                LogLocator(subs=(1,) if axes.dataLim.y1 > 50 * axes.dataLim.y0 else (1, 1.5, 2, 3, 5, 7))
-            )
-            axes.yaxis.set_major_formatter(FormatStrFormatter("%g"))
+            _plain_log_ticks(axes.yaxis, (1, 1.5, 2, 3, 5, 7))
         axes.minorticks_off()
         if len(steps) <= 12:
             axes.set_xticks(steps, ticks[: len(steps)] if ticks else [f"{step:g}" for step in steps])

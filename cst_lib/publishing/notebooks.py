@@ -50,8 +50,7 @@ def execute(source: Path, target: Path, parameters: dict[str, Any] | None = None
     write_atomically(target, nbformat.writes(_tidied(notebook)) + "\n")
 
 
-def figure(path: Path) -> bytes:
-    """The first picture of an executed notebook, as a PNG."""
+def first_png(path: Path) -> bytes:
     outputs = [output for cell in nbformat.read(path, as_version=4).cells for output in cell.get("outputs", ())]
     return base64.b64decode(next(o["data"]["image/png"] for o in outputs if "image/png" in o.get("data", {})))
 

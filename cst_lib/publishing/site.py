@@ -13,7 +13,7 @@ import yaml
 from tqdm import tqdm
 
 from cst_lib.engine.training import resolve_device
-from cst_lib.publishing.notebooks import execute, figure, parameter_names
+from cst_lib.publishing.notebooks import execute, first_png, parameter_names
 from cst_lib.sources import IS_CHECKOUT, ROOT
 
 LAUNCH_BRANCH = "launch"  # where the workflow puts the notebooks that have an install cell
@@ -36,7 +36,7 @@ def build(out: Path | None, recompute: bool = False, profile: str | None = None,
     if IS_CHECKOUT and out is None and not parameters:
         for notebook in (source / "notebooks").glob("*.ipynb"):
             shutil.copyfile(notebook, ROOT / "notebooks" / notebook.name)
-        (ROOT / "book" / "_static" / "headline.png").write_bytes(figure(source / "notebooks" / "scorecard.ipynb"))
+        (ROOT / "book" / "_static" / "headline.png").write_bytes(first_png(source / "notebooks" / "scorecard.ipynb"))
     configure(source, profile, repository())
     render(source, folder)
     if "out" in parameters and unfinished.exists():
