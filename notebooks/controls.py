@@ -90,7 +90,7 @@ quote(".0%", least=parts["rate / K"].min(), most=parts["rate / K"].max())
 
 # %% [markdown]
 # On the five pricing problems and on Yeast, the slower learning rate explains all of the
-# gain, and what remains is within noise. Over all the sets its share runs from
+# gain, and what remains is next to nothing. Over all the sets its share runs from
 # {glue:text}`least` to {glue:text}`most`.
 #
 # The two ends are the exceptions. On Scene the pseudo-labels do add something, perhaps

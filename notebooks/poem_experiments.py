@@ -133,7 +133,8 @@ table(rows, "hamming_incautious", ["POEM(B)", "POEM(S)", "Norm-POEM"])
 # ### Best guesses, and a direct method
 #
 # A policy that draws its labels pays for its uncertainty. Its *best guess*, the likeliest
-# set, does not. The published CRF figures match our CRF's best guess, so they belong here.
+# set, does not. On Yeast and Scene the published CRF figures match our CRF's best guess, and
+# not its expected loss, so they belong here.
 
 # %%
 guesses = paper[paper["method"] == "CRF"].replace(
@@ -186,9 +187,9 @@ timing = sweeps.load("poem-timing")
 table(timing, "seconds", ["POEM(B)", "POEM(S)", "CRF"], digits=1, paper=paper)
 
 # %% [markdown]
-# The slides' order holds. POEM(S) takes about a third of POEM(B)'s time, and about as
-# long as the supervised model. Our gap between the solvers is smaller than theirs, in
-# part because we cap L-BFGS.
+# The slides' claim holds. POEM(S) takes about a third of POEM(B)'s time, and about as
+# long as the supervised model. On Yeast and Scene our gap between the solvers is much
+# smaller than theirs. We cap L-BFGS, which may be why.
 #
 # Our POEM(B) also computes the logits once for each context, not once for each replay.
 # The benchmark puts one fit beside a plain NumPy and SciPy version of the same objective,

@@ -105,7 +105,7 @@ curves(
 )
 
 # %% [markdown]
-# IPS depends entirely on this arbitrary choice. With positive losses it flees the log,
+# IPS hangs on this arbitrary choice. With positive losses it usually flees the log,
 # and ends worse than its logger. It does best in between, where the shifted losses
 # average about 0. Norm-POEM's objective is the same for every shift. What little it
 # varies comes from the optimiser's path.

@@ -196,6 +196,9 @@ growth = growth.assign(rows=growth["step"].astype(int))
 growth.pivot_table("value", ["dataset", "rows"], "metric").round(2)
 
 # %% [markdown]
+# On pricing, ten times the rows takes a little under ten times as long. On the RCV1 subset
+# the time grows more slowly still, and the memory hardly at all.
+#
 # ## Exercises
 #
 # **Exercise 1.** Count the arithmetic in one epoch of one pricing fit. How long would it take

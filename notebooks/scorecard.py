@@ -155,7 +155,7 @@ quote(
 # | The variance term can be majorised for stochastic training | **Reproduced** | The bound holds and touches | {numref}`fig-crm-principle-majoriser` |
 # | POEM learns a better policy than its logger | **Reproduced** | Clearly on {glue:text}`beats_logger` sets. On Scene it gets {glue:text}`scene_poem` labels wrong; the published figure is {glue:text}`scene_printed` | {numref}`fig-poem-experiments-expected` |
 # | The variance penalty helps | **Partly** | Always on average, and clearly in {glue:text}`penalty_helps` comparisons | {numref}`fig-poem-experiments-expected` |
-# | The stochastic solver is cheap, like supervised training | **Reproduced** | L-BFGS takes {glue:text}`solver_time` times as long. Its own time is {glue:text}`crf_time` of the supervised model's | {ref}`ch-poem-experiments` |
+# | The stochastic solver is cheap, like supervised training | **Reproduced** | L-BFGS takes {glue:text}`solver_time` times as long. POEM(S) takes {glue:text}`crf_time` of the supervised model's time | {ref}`ch-poem-experiments` |
 # | A longer log helps | **Reproduced** | From {glue:text}`short_log` wrong labels to {glue:text}`long_log` on Yeast | {numref}`fig-poem-experiments-replays` |
 # | It needs a random logger | **Reproduced** | It gains nothing over a deterministic one | {numref}`fig-poem-experiments-sharpness` |
 # | The results on the full TMC and LYRL | **Untested** | We ran stand-ins | {ref}`ch-poem-experiments` |

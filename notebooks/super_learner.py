@@ -4,7 +4,7 @@
 #
 # With 1,000 logged rows, how near can we come to the true probabilities?
 #
-# Every method so far has used one large network. This chapter tries the statistician's route:
+# The CST paper's methods all use one large network. This chapter tries the statistician's route:
 # fit many small models, and let held-out rows decide how to mix them.
 
 # %% tags=["parameters", "remove-cell"]
@@ -120,7 +120,7 @@ digits = {"hamming": 3, "soft_margin": 3, "reward": 0}
 pd.concat({m: table(real, m, methods, d) for m, d in digits.items()})
 
 # %% [markdown]
-# It still leads in every row. On Yeast the lead is slight: no method does much better there
+# It still has the best mean on each set and metric. On Yeast the lead is slight: no method does much better there
 # than ignoring the context.
 #
 # ## Are its probabilities honest?
