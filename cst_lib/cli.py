@@ -89,7 +89,7 @@ def analyze_file(options: argparse.Namespace) -> None:
     result.warnings.extend(
         f"In the rows to score: {warning.message}" for warning in caught if warning.category is LogWarning
     )
-    written = output.write(result, options.out, log._ids, new)
+    written = output.write(result, options.out, log.ids, new)
     print(*report.finding(result), *(f"Warning: {warning}" for warning in result.warnings), sep="\n")
     print(f"Wrote {', '.join(written)} to {options.out}.")
     if not new and (options.out / "scored.csv").exists():

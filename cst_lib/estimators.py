@@ -84,7 +84,7 @@ def estimate(
         raise ValueError(f"method={method!r} needs `predicted`. Without an outcome model, use 'snips' or 'ips'.")
     predicted = _table("predicted", predicted, log)
 
-    logged = np.arange(len(log)), log._action_index
+    logged = np.arange(len(log)), log.action_index
     propensity = log.propensity
     if propensity is None:
         _warn("The log has no propensities, so they were estimated by cross-fitting.")
@@ -148,7 +148,7 @@ def heavy_weights(weight: np.ndarray) -> str:
 
 
 def _missing_support(log: Log, policy: np.ndarray, weight: np.ndarray) -> str:
-    unlogged = (np.bincount(log._action_index, minlength=len(log.actions)) == 0) & policy.any(axis=0)
+    unlogged = (np.bincount(log.action_index, minlength=len(log.actions)) == 0) & policy.any(axis=0)
     if unlogged.any():
         return f"The policy takes action {listing(log.actions[unlogged])}, which was never logged: an extrapolation."
     # With overlap the weights average 1. What they lack is the policy's share that the log never tried.

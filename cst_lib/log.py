@@ -14,7 +14,53 @@ from cst_lib.outcomes import Payoff, payoffs, read_outcomes
 MAX_ACTIONS = 1000
 
 
-class Log:
+class LoggedRows:
+    """What the two kinds of log share: a coded context, and ``log[rows]``."""
+
+    PER_ROW: tuple[str, ...]  # the attributes, other than the context, that have one entry for each row
+
+    def __init__(self, context: Any) -> None:
+        self.context = as_table(context)
+        self.encoder = Encoder(self.context)
+        self.features = self.encoder(self.context) if self.encoder.columns else self.context
+
+    def __len__(self) -> int:
+        return self.features.shape[0]
+
+    @property
+    def shape(self) -> tuple[int]:
+        """With a shape, scikit-learn indexes a log as it does an array."""
+        return (len(self),)
+
+    def __getitem__(self, rows: Any) -> Self:
+        """The rows at some positions, in a slice or under a mask. They keep the whole log's coding."""
+        if isinstance(rows, tuple) and rows[1:] == (...,):
+            rows = rows[0]
+        try:
+            rows = np.arange(len(self))[rows]
+        except IndexError as error:
+            raise ValueError(f"log[rows] takes positions, a slice or a mask of {len(self)} rows: {error}.") from error
+        if rows.ndim != 1 or not len(rows):
+            raise ValueError("log[rows] must select a list of one or more rows, as log[[3]] and log[:10] do.")
+        part = copy.copy(self)
+        for name in ("context", "features", *self.PER_ROW):
+            values = getattr(self, name)
+            if name == "features" and values is self.context:
+                part.features = part.context
+            elif values is not None:
+                setattr(part, name, getattr(values, "iloc", values)[rows])
+        return part
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """In pickles of version 0.1 the coded columns have private names."""
+        if "_features" in state:
+            state = {name.removeprefix("_"): value for name, value in state.items()}
+            if "payoffs" in state:
+                state["payoff_table"], state["row_payoffs"] = state.pop("payoffs") or (None, None)
+        vars(self).update(state)
+
+
+class Log(LoggedRows):
     """Past decisions: in each row a context, the action taken, and that action's outcome.
 
     Parameters
@@ -41,7 +87,17 @@ class Log:
         The sorted labels. A success comes after its failure, and a bin is named by its mean.
     context, action, outcome, propensity
         Copies of the input.
+    features : array or CSR matrix of shape (rows, features)
+        The context as numbers. ``encoder(new_context)`` codes new rows in the same way.
+    action_index, class_index : array
+        Each row's position in ``actions`` and in ``classes``.
+    payoff_table : array of shape (actions, classes), or None
+        What each outcome pays under each action. None if the outcomes are only names.
+    notes : list of str
+        The warnings that were given about this log.
     """
+
+    PER_ROW: tuple[str, ...] = ("action_index", "class_index", "outcome", "propensity", "row_payoffs")
 
     def __init__(
         self,
@@ -54,31 +110,25 @@ class Log:
         success: Any = None,
     ) -> None:
         check_rows(context=context, action=action, outcome=outcome, propensity=propensity)
-        self.context = as_table(context)
-        self._encoder = Encoder(self.context)
-        plain = not self._encoder.columns
-        self._features = self.context if plain else self._encoder(self.context)
-        self.actions, self._action_index = _read_actions(column(action, "action"), actions)
+        super().__init__(context)
+        self.actions, self.action_index = _read_actions(column(action, "action"), actions)
         outcome = column(outcome, "outcome")
         outcomes = read_outcomes(outcome, success)
         self.outcome = outcome.to_numpy(copy=True)
-        self.classes, self._class_index = outcomes.classes, outcomes.index
-        self._payoffs = payoffs(payoff, self.actions, self._action_index, outcomes)
+        self.classes, self.class_index = outcomes.classes, outcomes.index
+        self.payoff_table, self.row_payoffs = payoffs(payoff, self.actions, self.action_index, outcomes) or (None, None)
         self.propensity = None if propensity is None else read_propensity(propensity)
-        self._notes: list[str] = []
-        unlogged = np.bincount(self._action_index, minlength=len(self.actions)) == 0
+        self.notes: list[str] = []
+        unlogged = np.bincount(self.action_index, minlength=len(self.actions)) == 0
         if unlogged.any():
-            self._note(f"Never logged: action {listing(self.actions[unlogged])}. The log says nothing about it.")
+            self.note(f"Never logged: action {listing(self.actions[unlogged])}. The log says nothing about it.")
         if self.propensity is not None:
             weight = self.propensity.min() / self.propensity
             if weight.sum() < 2 and self.propensity.min() < 0.01 and len(self) > 1:
-                self._note(
+                self.note(
                     f"One propensity outweighs all others: the largest weight is {1 / self.propensity.min():.3g}, "
                     f"and the effective sample size is {effective_rows(weight):.1f} of {len(self)} rows."
                 )
-
-    def __len__(self) -> int:
-        return len(self._action_index)
 
     def __repr__(self) -> str:
         return (
@@ -88,35 +138,21 @@ class Log:
 
     @property
     def action(self) -> np.ndarray:
-        return self.actions[self._action_index]
+        return self.actions[self.action_index]
 
     @property
     def reward(self) -> np.ndarray:
         """Each row's payoff, at its real amount."""
-        if self._payoffs is None:
+        if self.row_payoffs is None:
             raise no_payoff(self.classes)
-        return self._payoffs[1]
+        return self.row_payoffs
 
-    def _note(self, message: str) -> None:
-        self._notes.append(message)
+    def note(self, message: str) -> None:
+        self.notes.append(message)
         warnings.warn(message, LogWarning, stacklevel=3)
 
-    def _take(self, rows: np.ndarray) -> Self:
-        """Some rows, with the whole log's actions, classes and feature coding."""
-        part = copy.copy(self)
-        part._features = self._features[rows]
-        if self.context is self._features:
-            part.context = part._features
-        else:
-            part.context = self.context.iloc[rows] if self._encoder.named else self.context[rows]
-        part._action_index, part._class_index = self._action_index[rows], self._class_index[rows]
-        part.outcome = self.outcome[rows]
-        part.propensity = None if self.propensity is None else self.propensity[rows]
-        part._payoffs = self._payoffs and (self._payoffs[0], self._payoffs[1][rows])
-        return part
 
-
-class LabelSetLog:
+class LabelSetLog(LoggedRows):
     """A log whose action is a set of labels, as in POEM's experiments.
 
     Parameters
@@ -130,11 +166,11 @@ class LabelSetLog:
         The probability of the whole logged set.
     """
 
+    PER_ROW = ("action", "loss", "propensity")
+
     def __init__(self, context: Any, action: Any, loss: Any, propensity: Any) -> None:
         check_rows(context=context, action=action, loss=loss, propensity=propensity)
-        self.context = as_table(context)
-        self._encoder = Encoder(self.context)
-        self._features = self._encoder(self.context) if self._encoder.columns else self.context
+        super().__init__(context)
         bits = action.toarray() if hasattr(action, "toarray") else np.asarray(action)
         if bits.ndim != 2 or bits.shape[1] == 0:
             raise ValueError(f"action must be (rows, labels), but has shape {bits.shape}.")
@@ -145,9 +181,6 @@ class LabelSetLog:
         self.loss = pd.to_numeric(losses, errors="coerce").to_numpy(dtype=float, na_value=np.nan, copy=True)
         refuse_rows(losses, ~np.isfinite(self.loss), "is missing or not a finite number")
         self.propensity = read_propensity(propensity)
-
-    def __len__(self) -> int:
-        return len(self.loss)
 
     def __repr__(self) -> str:
         return f"LabelSetLog({len(self)} rows, {self.context.shape[1]} features, {self.action.shape[1]} labels)"

@@ -34,7 +34,7 @@ class LoggingPolicy:
     """
 
     def __init__(self, log: Log, seed: int, *, trees: bool = False) -> None:
-        self.scaler, action = Scaler.learn(log._features), log._action_index
+        self.scaler, action = Scaler.learn(log.features), log.action_index
         self.frequency = np.bincount(action, minlength=len(log.actions)) / len(log)
         self.models: list[Any] = []
         self.out_of_fold = np.tile(self.frequency, (len(log), 1))  # (rows, actions)
@@ -42,7 +42,7 @@ class LoggingPolicy:
         folds = splits(np.arange(len(log)), min(FOLDS, len(log)), seed)
         if any(len(np.unique(action[train])) < 2 for train, _ in folds):
             return
-        features = self.scaler(log._features)
+        features = self.scaler(log.features)
         for family in _families(log, seed)[: 2 if trees else 1]:
             last = -np.inf
             for models, policy in self._path(*family, features, action, folds):
@@ -84,7 +84,7 @@ class LoggingPolicy:
 def _families(log: Log, seed: int) -> list[tuple[Any, str, np.ndarray]]:
     # A tree holds one number for each leaf and action, so many actions call for larger leaves.
     leaves = np.clip([100, 30, 10, 3, 1], len(log) * len(log.actions) // 200_000, max(1, len(log) // 10))
-    share = "sqrt" if log._features.shape[1] > 30 else 0.6
+    share = "sqrt" if log.features.shape[1] > 30 else 0.6
     return [
         (LogisticRegression(warm_start=True, tol=1e-3), "C", 10.0 ** np.arange(-3, 4)),
         (

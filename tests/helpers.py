@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import cst_lib as cst
-from cst_lib.datasets.files import MissingDataError
+from cst_lib.datasets.downloads import MissingDataError
 from cst_lib.datasets.multilabel import ensure_files
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import cst_lib as cst
-from cst_lib import files
+from cst_lib import atomic
 from cst_lib.cli import main
 from cst_lib.datasets.offers import PRICES, offers
 
@@ -113,7 +113,7 @@ def test_a_failed_run_leaves_earlier_output_whole(small, tmp_path, monkeypatch, 
         if len(calls) == 3:
             raise OSError("No space left on device")
 
-    monkeypatch.setattr(files.os, "fsync", full_disk)
+    monkeypatch.setattr(atomic.os, "fsync", full_disk)
     assert command(small, out, "--payoff", "revenue") == 2
     assert command(small, out, "--score", tmp_path / "absent.csv") == 2
     assert {path: path.read_bytes() for path in out.iterdir()} == before

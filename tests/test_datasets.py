@@ -9,7 +9,7 @@ import pytest
 from helpers import need_data
 from scipy.special import expit, logit
 
-from cst_lib.datasets import files
+from cst_lib.datasets import downloads
 from cst_lib.datasets.conversion import label_set_feedback, single_label_feedback
 from cst_lib.datasets.formats import read_arff, read_libsvm
 from cst_lib.datasets.multilabel import Labelled, load_multilabel
@@ -102,8 +102,8 @@ def served(tmp_path, monkeypatch):
     (tmp_path / "site" / "set.arff").write_text("right")
     server = HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path / "site"))
     threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-    source = files.Source(f"http://127.0.0.1:{server.server_port}/set.arff", hashlib.sha256(b"right").hexdigest())
-    monkeypatch.setattr(files, "SOURCES", {"set.arff": source})
+    source = downloads.Source(f"http://127.0.0.1:{server.server_port}/set.arff", hashlib.sha256(b"right").hexdigest())
+    monkeypatch.setattr(downloads, "SOURCES", {"set.arff": source})
     settings = {
         "CST_DATA": tmp_path / "data",
         "CST_CACHE": tmp_path / "cache",
@@ -118,24 +118,24 @@ def served(tmp_path, monkeypatch):
 
 
 def test_a_download_is_cached_and_cst_data_comes_first(served):
-    assert files.data_file("set.arff").read_text() == "right"
+    assert downloads.data_file("set.arff").read_text() == "right"
     (served / "site" / "set.arff").rename(served / "kept")
-    assert files.data_file("set.arff").parent == served / "cache"
+    assert downloads.data_file("set.arff").parent == served / "cache"
     (served / "kept").rename(served / "data" / "set.arff")
-    assert files.data_file("set.arff").parent == served / "data"
+    assert downloads.data_file("set.arff").parent == served / "data"
 
 
 def test_missing_and_corrupt_files_are_named(served):
     (served / "site" / "set.arff").write_text("wrong")
     with pytest.raises(ValueError, match="download of set.arff is corrupt"):
-        files.data_file("set.arff")
+        downloads.data_file("set.arff")
     assert not list((served / "cache").iterdir())
     (served / "site" / "set.arff").rename(served / "kept")
     with pytest.raises(ValueError, match="set.arff is missing.*Save http.*CST_DATA"):
-        files.data_file("set.arff")
+        downloads.data_file("set.arff")
     (served / "kept").rename(served / "data" / "set.arff")
     with pytest.raises(ValueError, match="set.arff is corrupt"):
-        files.data_file("set.arff")
+        downloads.data_file("set.arff")
 
 
 @pytest.mark.parametrize(

@@ -83,13 +83,13 @@ def test_action_labels_survive(action):
 def test_amounts_keep_their_value_and_their_bins_keep_the_mean(amounts):
     log = cst.Log(np.zeros(len(amounts)), np.zeros(len(amounts)), amounts)
     assert log.reward.tolist() == amounts
-    assert log.classes[log._class_index].mean() == pytest.approx(np.mean(amounts), abs=1e-6)
+    assert log.classes[log.class_index].mean() == pytest.approx(np.mean(amounts), abs=1e-6)
     assert len(log.classes) <= 20
 
 
 def test_a_common_amount_gets_its_own_bin():
     log = cst.Log(np.zeros(1000), np.zeros(1000), np.r_[np.zeros(900), np.arange(1, 101)])
-    assert (log.classes[0], len(log.classes), (log._class_index == 0).sum()) == (0, 8, 900)
+    assert (log.classes[0], len(log.classes), (log.class_index == 0).sum()) == (0, 8, 900)
 
 
 @pytest.mark.parametrize(
@@ -124,13 +124,13 @@ def test_frames_are_coded_by_name_with_text_gaps_and_dates():
         {"tier": ["A", " a", "b"], "income": [1.0, np.nan, 5.0], "day": pd.to_datetime(["1970-01-02"] * 3)}
     )
     log = cst.Log(frame, [0, 1, 0], [0, 1, 1])
-    np.testing.assert_array_equal(log._features[:, :5], [[1, 0, 1, 0, 1], [1, 0, 3, 1, 1], [0, 1, 5, 0, 1]])
-    np.testing.assert_array_equal(log._encoder(frame.iloc[:, ::-1].assign(extra=1)), log._features)
-    np.testing.assert_array_equal(log._encoder(frame.assign(tier="new"))[:, :2], 0)
+    np.testing.assert_array_equal(log.features[:, :5], [[1, 0, 1, 0, 1], [1, 0, 3, 1, 1], [0, 1, 5, 0, 1]])
+    np.testing.assert_array_equal(log.encoder(frame.iloc[:, ::-1].assign(extra=1)), log.features)
+    np.testing.assert_array_equal(log.encoder(frame.assign(tier="new"))[:, :2], 0)
     with pytest.raises(ValueError, match="lacks the columns 'income'"):
-        log._encoder(frame.drop(columns="income"))
+        log.encoder(frame.drop(columns="income"))
     with pytest.raises(ValueError, match="'income' is not a number"):
-        log._encoder(frame.assign(income="high"))
+        log.encoder(frame.assign(income="high"))
 
 
 def test_a_log_keeps_its_own_copy():

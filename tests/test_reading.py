@@ -75,14 +75,14 @@ def offers(source, **options):
 
 
 def notes(log):
-    return " ".join(log._notes)
+    return " ".join(log.notes)
 
 
 def assert_clean(log):
     pd.testing.assert_frame_equal(log.context.rename(columns=str.lower), CONTEXT, check_dtype=False)
     assert log.action.tolist() == [19.99, 9.99, 14.99, 9.99, 19.99]
     assert log.reward.tolist() == [19.99, 0, 0, 9.99, 0]
-    assert log._ids.iloc[:, 0].to_dict() == dict(enumerate(TABLE.customer_id))
+    assert log.ids.iloc[:, 0].to_dict() == dict(enumerate(TABLE.customer_id))
 
 
 SAVED = {
@@ -114,7 +114,7 @@ def test_parquet(tmp_path):
     assert_clean(offers(tmp_path / "log.parquet"))
     long_ids = TABLE.assign(customer_id=pd.array([2**60 + 1, None, 3, 4, 5], dtype="Int64"))
     long_ids.to_parquet(tmp_path / "log.parquet")
-    assert offers(tmp_path / "log.parquet")._ids.customer_id[0] == 2**60 + 1
+    assert offers(tmp_path / "log.parquet").ids.customer_id[0] == 2**60 + 1
 
 
 def test_workbook_sheets_are_found_or_asked_for(tmp_path):
@@ -158,9 +158,9 @@ def test_a_frame_keeps_its_index_is_not_changed_and_pickles():
     with pytest.warns(LogWarning, match="customer_id"):
         log = pickle.loads(pickle.dumps(offers(frame)))
     pd.testing.assert_frame_equal(frame, before)
-    assert log.context.index.tolist() == log._ids.index.tolist() == [7, 7, 3, 2, 1]
+    assert log.context.index.tolist() == log.ids.index.tolist() == [7, 7, 3, 2, 1]
     assert log.reward.tolist() == [19.99, 0, 0, 9.99, 0]
-    assert log._take(np.array([1, 4]))._ids.customer_id.tolist() == ["002", "005"]
+    assert log[np.array([1, 4])].ids.customer_id.tolist() == ["002", "005"]
 
 
 @pytest.mark.parametrize(
@@ -333,11 +333,11 @@ def test_ids_and_free_text_are_left_out_unless_listed(trial):
     assert "'town' has 120 categories" in notes(log)
     log = read_log(table, "arm", "visit", features=["order no", "income"])
     assert list(log.context) == ["order_no", "income"]
-    assert list(log._ids) == ["CustomerID", "comment"]
+    assert list(log.ids) == ["CustomerID", "comment"]
 
 
 def test_features_that_give_the_outcome_or_action_away_are_named(trial):
-    assert read_log(trial, "arm", "visit")._notes == []
+    assert read_log(trial, "arm", "visit").notes == []
     bought = (trial.visit == 1) & (trial.index % 4 == 0)
     table = trial.assign(
         spend=bought * (trial.index + 0.5),
@@ -348,9 +348,9 @@ def test_features_that_give_the_outcome_or_action_away_are_named(trial):
         template=trial.arm.str[0],
     )
     log = read_log(table, "arm", "visit")
-    assert log._leaks == ["spend", "shipped", "carrier", "status", "score"]
+    assert log.leaks == ["spend", "shipped", "carrier", "status", "score"]
     assert "'template' copies or fixes the action 'arm'" in notes(log)
-    assert read_log(table, "arm", "spend", features=["income", "member", "visit"])._leaks == ["visit"]
+    assert read_log(table, "arm", "spend", features=["income", "member", "visit"]).leaks == ["visit"]
 
 
 def test_new_rows_are_read_like_the_log(save):
@@ -361,9 +361,9 @@ def test_new_rows_are_read_like_the_log(save):
     assert features.iloc[0].tolist() == ["café", 1234, pd.Timestamp("2025-02-01")]
     assert features.iloc[1].isna().tolist() == [False, True, True]
     assert ids.to_dict("list") == {"Customer ID": ["009", "010"]}
-    assert log._encoder(features).shape == (2, log._features.shape[1])
+    assert log.encoder(features).shape == (2, log.features.shape[1])
     features, ids = read_contexts(CONTEXT.set_axis(list("abcde")), log)
-    assert np.array_equal(log._encoder(features), log._features)
+    assert np.array_equal(log.encoder(features), log.features)
     assert ids.index.tolist() == list("abcde")
 
 

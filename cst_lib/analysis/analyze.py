@@ -51,7 +51,7 @@ class Analysis:
             raise ValueError("There are no rows to score.")
         payoff = expected_payoff(self.model, table, log)
         choice = best_logged(payoff, log)
-        thin = thinly_logged(self._fit.logging.predict(log._encoder(table)), choice)
+        thin = thinly_logged(self._fit.logging.predict(log.encoder(table)), choice)
         return as_columns(log, payoff, choice, thin, getattr(table, "index", None))
 
 

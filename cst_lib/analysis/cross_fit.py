@@ -32,10 +32,10 @@ class CrossFit:
         return self.logging.propensity if self.log.propensity is None else self.log.propensity
 
     def weight(self, choice: np.ndarray | int) -> np.ndarray:
-        return (self.log._action_index == choice) / self.propensity
+        return (self.log.action_index == choice) / self.propensity
 
     def _correction(self, choice: np.ndarray | int) -> np.ndarray:
-        return self.weight(choice) * (self.log.reward - self.payoff[np.arange(len(self.log)), self.log._action_index])
+        return self.weight(choice) * (self.log.reward - self.payoff[np.arange(len(self.log)), self.log.action_index])
 
     def scores(self, choice: np.ndarray | int) -> np.ndarray:
         """The doubly robust score of each row under the given action indices."""
@@ -49,7 +49,7 @@ class CrossFit:
 
     def best_single_action(self) -> int:
         """Chosen on all rows. That flatters it, so the lift over it errs on the low side."""
-        logged = np.unique(self.log._action_index)
+        logged = np.unique(self.log.action_index)
         return int(logged[np.argmax([self.scores(action).mean() for action in logged])])
 
     def value(self) -> Estimate:
@@ -87,19 +87,19 @@ def thinly_logged(logging_policy: np.ndarray, choice: np.ndarray | int) -> np.nd
 
 def expected_payoff(model: Any, context: Any, log: Log) -> np.ndarray:
     """(rows, actions), from the model's public predictions alone."""
-    assert log._payoffs is not None
+    assert log.payoff_table is not None
     parts, rows = [], getattr(context, "iloc", context)
     for start in range(0, context.shape[0], PREDICTION_ROWS):
         proba = np.asarray(model.predict_proba(rows[start : start + PREDICTION_ROWS]))
-        if proba.shape[1:] != log._payoffs[0].shape or not np.isfinite(proba).all():
+        if proba.shape[1:] != log.payoff_table.shape or not np.isfinite(proba).all():
             raise ValueError(f"{type(model).__name__}.predict_proba must give finite (rows, actions, classes).")
-        parts.append(np.einsum("nkc,kc->nk", proba, log._payoffs[0]))
+        parts.append(np.einsum("nkc,kc->nk", proba, log.payoff_table))
     return np.concatenate(parts)
 
 
 def best_logged(payoff: np.ndarray, log: Log) -> np.ndarray:
     """An action that was never logged is never recommended."""
-    logged = np.unique(log._action_index)
+    logged = np.unique(log.action_index)
     return logged[payoff[:, logged].argmax(axis=1)]
 
 
@@ -112,7 +112,7 @@ def seeded(model: Any, seed: int) -> Any:
 
 def cross_fit(log: Log, model: Any, seed: int) -> CrossFit:
     folds = splits(np.arange(len(log)), FOLDS, seed)
-    models = fit_many([seeded(model, seed) for _ in folds], [log._take(train) for train, _ in folds])
+    models = fit_many([seeded(model, seed) for _ in folds], [log[train] for train, _ in folds])
     payoff = np.empty((len(log), len(log.actions)))
     choices, own = np.empty((len(log), FOLDS), dtype=int), np.zeros((len(log), FOLDS), dtype=bool)
     for number, (fitted, (_, held)) in enumerate(zip(models, folds, strict=True)):

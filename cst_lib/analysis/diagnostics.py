@@ -26,18 +26,18 @@ def check_limits(log: Log) -> None:
             f"The log has {rows:,} rows and {actions} actions. It needs {MIN_ROWS} to {MAX_ROWS:,} rows, "
             f"and at most {MAX_CELLS:,} for rows times actions."
         )
-    if len(np.unique(log._action_index)) < 2:
+    if len(np.unique(log.action_index)) < 2:
         raise ValueError(f"Only the action {listing(log.action[:1])} was logged, so there is nothing to compare.")
-    if log._payoffs is None:
+    if log.payoff_table is None:
         raise no_payoff(log.classes)
 
 
 def warnings_about(fit: CrossFit) -> list[str]:
-    log, found = fit.log, list(fit.log._notes)
+    log, found = fit.log, list(fit.log.notes)
     if log.propensity is None:
         found.append("The log has no propensities, so they were estimated from the features by cross-fitting.")
     # A log in which one action is merely common has high propensities too, but they do not vary with the context.
-    guessed = fit.logging.out_of_fold.argmax(axis=1) == log._action_index
+    guessed = fit.logging.out_of_fold.argmax(axis=1) == log.action_index
     errors, blind_errors = 1 - guessed.mean(), 1 - fit.logging.frequency.max()
     if (fit.propensity.mean() > PREDICTABLE and errors < blind_errors / 10) or (fit.propensity == 1).all():
         found.append(
@@ -49,7 +49,7 @@ def warnings_about(fit: CrossFit) -> list[str]:
             f"{thin.sum():,} of {len(log):,} recommendations rest on extrapolation: "
             "rows like them were hardly ever given that action. They are flagged."
         )
-    counts = np.bincount(log._action_index, minlength=len(log.actions))
+    counts = np.bincount(log.action_index, minlength=len(log.actions))
     if (rare := (counts > 0) & (counts < ROWS_FOR_EACH_ACTION)).any():
         found.append(f"Action {listing(log.actions[rare])} was logged fewer than {ROWS_FOR_EACH_ACTION} times.")
     weight = fit.weight(fit.choice)

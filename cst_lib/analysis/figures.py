@@ -23,7 +23,7 @@ def _action_axis(axes: Axes, fit: CrossFit) -> np.ndarray:
 
 def response_curves(figure: Figure, fit: CrossFit) -> None:
     axes = figure.subplots()
-    x, logged = _action_axis(axes, fit), np.unique(fit.log._action_index)
+    x, logged = _action_axis(axes, fit), np.unique(fit.log.action_index)
     common = pd.Series(fit.choice).value_counts().index[:4].sort_values()
     for action, shade in zip(common, (BLUE, ORANGE, GREEN, PINK), strict=False):
         group = fit.choice == action
@@ -52,7 +52,7 @@ def overlap(figure: Figure, fit: CrossFit) -> None:
 
 def calibration(figure: Figure, fit: CrossFit) -> None:
     axes = figure.subplots()
-    predicted = fit.payoff[np.arange(len(fit.log)), fit.log._action_index]
+    predicted = fit.payoff[np.arange(len(fit.log)), fit.log.action_index]
     groups = np.array_split(np.argsort(predicted), np.clip(len(predicted) // 30, 2, 10))
     x, y = (np.array([values[group].mean() for group in groups]) for values in (predicted, fit.log.reward))
     margins = [1.96 * fit.log.reward[group].std(ddof=1) / len(group) ** 0.5 for group in groups]

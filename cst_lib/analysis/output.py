@@ -10,7 +10,7 @@ import pandas as pd
 
 from cst_lib.analysis import report
 from cst_lib.analysis.analyze import Analysis, as_columns
-from cst_lib.files import write_together
+from cst_lib.atomic import write_together
 
 FILES = ("recommendations.csv", "summary.json", "report.html", "scored.csv")
 FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")

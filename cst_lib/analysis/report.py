@@ -57,7 +57,7 @@ def finding(result: Analysis) -> list[str]:
             result.lift_over_best_single, f"giving everybody the best single action, {result.best_single_action}"
         ),
     ]
-    if leaks := getattr(result._fit.log, "_leaks", None):
+    if leaks := getattr(result._fit.log, "leaks", None):
         sentences.insert(
             0, f"Do not rely on this until you have checked {', '.join(map(str, leaks))}: see the warnings."
         )
@@ -67,7 +67,7 @@ def finding(result: Analysis) -> list[str]:
 def summary(result: Analysis) -> dict[str, Any]:
     log = result._fit.log
     counts = (
-        np.bincount(index, minlength=len(log.actions)).tolist() for index in (log._action_index, result._fit.choice)
+        np.bincount(index, minlength=len(log.actions)).tolist() for index in (log.action_index, result._fit.choice)
     )
     estimates = {
         name: {

@@ -32,7 +32,7 @@ def time_methods(
         model.fit(log)
         return time.perf_counter() - start
 
-    seconds(CST(), log._take(log._action_index.argsort()[:100]))  # warms up
+    seconds(CST(), log[log.action_index.argsort()[:100]])  # warms up
     single = {"DM": DirectMethod(), "CST-RI": CST(), "CST-AI": CST("argmax"), "UDM": UniformDM()}
     validated = {"HSIC": HSIC(), "BanditNet": BanditNet()}
     found = []

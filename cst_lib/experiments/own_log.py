@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.special import expit
 
 from cst_lib.analysis.cross_fit import cross_fit
-from cst_lib.datasets.files import data_file
+from cst_lib.datasets.downloads import data_file
 from cst_lib.datasets.offers import PRICES, offers
 from cst_lib.estimators import estimate
 from cst_lib.experiments.metrics import soft_margin
@@ -32,8 +32,8 @@ class CheapModel(OutcomeModel):
 
     def fit(self, log: Log) -> Self:
         self._remember(log)
-        self._scaler = Scaler.learn(log._features)
-        cells = Cells({"scaled": self._scaler(log._features)}, log._action_index, log._class_index)
+        self._scaler = Scaler.learn(log.features)
+        cells = Cells({"scaled": self._scaler(log.features)}, log.action_index, log.class_index)
         self._model, self._fitted = Logistic(ActionBasis.unordered(len(log.actions))).fit(cells), True
         return self
 
@@ -92,7 +92,7 @@ def judge_on_trial(dataset: str, *, device: str, seed: int, models: dict[str, An
     for method, model in models.items():
         fitted, losses = prepared(model, seed, device).fit(log), {}
         if isinstance(fitted, OutcomeModel):
-            chance = fitted.predict_proba(test.context)[np.arange(len(test)), test._action_index, 1]
+            chance = fitted.predict_proba(test.context)[np.arange(len(test)), test.action_index, 1]
             losses["soft_margin"] = soft_margin(chance, test.outcome)
         found += judged(method, fitted.recommend(test.context), **losses)
     return found

@@ -14,7 +14,7 @@ from cst_lib.log import LabelSetLog, Log
 
 
 def plain_cst(log: Log, epochs: int, device: str) -> None:
-    x, a, y = torch.tensor(log.context).float(), torch.tensor(log._action_index), torch.tensor(log.outcome).float()
+    x, a, y = torch.tensor(log.context).float(), torch.tensor(log.action_index), torch.tensor(log.outcome).float()
     layers = nn.Linear(x.shape[1], 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, len(log.actions))
     net = nn.Sequential(*layers).to(device)
     optimizer = torch.optim.SGD(net.parameters(), lr=0.01, momentum=0.9)

@@ -45,7 +45,7 @@ def additive_direct_method(log: LabelSetLog, test_context: Matrix, seed: int) ->
     With signs s for the chosen bits and t for the true ones, labels - 2 x Hamming loss = <s, t>. So a ridge
     regression with the kernel k(x, x') <s, s'> estimates the mean of t. Held-out logged rows choose k and the ridge.
     """
-    contexts, index = distinct_rows(log._features)
+    contexts, index = distinct_rows(log.features)
     signs = 2.0 * log.action - 1
     target = signs.shape[1] - 2 * log.loss
 

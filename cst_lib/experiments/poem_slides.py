@@ -140,7 +140,7 @@ def shift_banditnet(
     models = fit_many([prepared(model, seed, device).set_params(baseline=baseline) for seed in seeds], logs)
     found = []
     for seed, problem, log, fitted in zip(seeds, problems, logs, models, strict=True):
-        weight = fitted.policy(log.context)[np.arange(len(log)), log._action_index] / log.propensity
+        weight = fitted.policy(log.context)[np.arange(len(log)), log.action_index] / log.propensity
         scores = metrics.score(problem, fitted) | {"mean_weight": weight.mean()}
         found += rows_of(dataset, "BanditNet", seed, scores, baseline)
     return found

@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 from tqdm import tqdm
 
 from cst_lib.checks import check_choice, check_count
-from cst_lib.datasets.files import MissingDataError
+from cst_lib.datasets.downloads import MissingDataError
 from cst_lib.datasets.multilabel import ensure_files
 from cst_lib.engine.training import resolve_device
 from cst_lib.experiments import provenance, workers

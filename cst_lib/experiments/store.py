@@ -7,8 +7,8 @@ from typing import Any
 
 import pandas as pd
 
+from cst_lib.atomic import write_atomically
 from cst_lib.experiments.task import Row
-from cst_lib.files import write_atomically
 
 FORMAT_VERSION = 1
 COLUMNS = [*Row._fields, "task"]

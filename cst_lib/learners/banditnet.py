@@ -67,13 +67,13 @@ class BanditNet(NeuralLearner):
         best, spread = log.reward[rows].max(), np.ptp(log.reward[rows])
         self.baseline_ = yield from self._choose("baseline", BASELINES, log, rows, self.folds)
         cost = ((best - log.reward) / (spread or 1.0) - self.baseline_) / log.propensity
-        columns = {"action": log._action_index[:, None].astype(np.int64), "cost": cost[:, None]}
+        columns = {"action": log.action_index[:, None].astype(np.int64), "cost": cost[:, None]}
         yield from self._train(log, rows, PolicyLoss(), columns, len(log.actions))
 
     def _validation_loss(self, log: Log, rows: np.ndarray) -> float:
-        logits = self._network.logits(log._features[rows])
+        logits = self._network.logits(log.features[rows])
         log_policy = logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
-        logged = log_policy[np.arange(len(rows)), log._action_index[rows]]
+        logged = log_policy[np.arange(len(rows)), log.action_index[rows]]
         return float(-softmax(logged - np.log(np.asarray(log.propensity)[rows])) @ log.reward[rows])
 
     def policy(self, context: Any) -> np.ndarray:

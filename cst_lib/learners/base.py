@@ -27,9 +27,9 @@ class Learner(BaseEstimator):
         if len(log.classes) < 2:
             raise ValueError(f"Every outcome is the same ({listing(log.classes)}), so there is nothing to learn.")
         self.actions_, self.classes_ = log.actions, log.classes
-        self._encoder = log._encoder
-        self._payoff_table = log._payoffs and log._payoffs[0]
-        self._logged = np.bincount(log._action_index, minlength=len(log.actions)) > 0
+        self._encoder = log.encoder
+        self._payoff_table = log.payoff_table
+        self._logged = np.bincount(log.action_index, minlength=len(log.actions)) > 0
 
     def _encode(self, context: Any) -> Matrix:
         if not getattr(self, "_fitted", False):
@@ -74,8 +74,8 @@ class OutcomeModel(Learner):
         return self._best(self.predict_payoff(context))
 
     def _validation_loss(self, log: Log, rows: np.ndarray) -> float:
-        proba = uncertain(self._proba(log._features[rows]))
-        return float(-np.log(proba[np.arange(len(rows)), log._action_index[rows], log._class_index[rows]]).mean())
+        proba = uncertain(self._proba(log.features[rows]))
+        return float(-np.log(proba[np.arange(len(rows)), log.action_index[rows], log.class_index[rows]]).mean())
 
 
 def uncertain(proba: np.ndarray) -> np.ndarray:

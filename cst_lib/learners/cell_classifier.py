@@ -31,7 +31,7 @@ class CellClassifier:
     def fit(self, log: Log, rows: np.ndarray, labels: np.ndarray | None = None) -> Self:
         """Fit the logged cells and, given `labels` of shape (all rows, classes - 1, actions), all others."""
         self.actions, self.classes = len(log.actions), len(log.classes)
-        features, action, outcome = log._features[rows], log._action_index[rows], log._class_index[rows]
+        features, action, outcome = log.features[rows], log.action_index[rows], log.class_index[rows]
         if labels is None:
             return self._fit(self._design(features, action), outcome)
         weight = np.concatenate([1 - labels[rows].sum(axis=1, keepdims=True), labels[rows]], axis=1)

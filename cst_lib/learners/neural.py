@@ -63,7 +63,7 @@ class NeuralLearner(Learner):
     ) -> Plan[None]:
         """Train one network and make it this model's."""
         training = more.pop("training", self.training or Training())
-        job = Job(log._features, rows, columns, outputs, loss, training, self._seed, **more)
+        job = Job(log.features, rows, columns, outputs, loss, training, self._seed, **more)
         [trained] = yield [job]
         if trained.diverged:
             raise DivergenceError(
@@ -130,8 +130,8 @@ class NeuralOutcomeModel(OutcomeModel, NeuralLearner):
     ) -> Plan[None]:
         later_classes = np.arange(1, len(log.classes))
         columns = {
-            "action": log._action_index.reshape(-1, 1, 1).astype(np.int64),
-            "outcome": (log._class_index[:, None] == later_classes)[..., None].astype(np.float32),
+            "action": log.action_index.reshape(-1, 1, 1).astype(np.int64),
+            "outcome": (log.class_index[:, None] == later_classes)[..., None].astype(np.float32),
             "weight": np.ones((len(log), 1, 1), dtype=np.float32),
         }
         outputs = len(log.actions) * len(later_classes)

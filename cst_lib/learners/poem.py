@@ -88,7 +88,7 @@ class POEM(Learner):
         self._check_settings()
         seed, device = seed_from(self.random_state), resolve_device(self.device)
         bits, loss, propensity = self._read(log, seed)
-        contexts, index = distinct_rows(log._features)
+        contexts, index = distinct_rows(log.features)
         self._scaler = _shrinking(contexts)
         contexts = with_constant(self._scaler(contexts))
 
@@ -138,11 +138,11 @@ class POEM(Learner):
     def _read(self, log: Log | LabelSetLog, seed: int) -> tuple[sparse.csr_matrix, np.ndarray, np.ndarray]:
         self._label_sets = isinstance(log, LabelSetLog)
         if isinstance(log, LabelSetLog):
-            self._encoder = log._encoder
+            self._encoder = log.encoder
             bits, loss, propensity = sparse.csr_matrix(log.action), log.loss, log.propensity
         else:
             self._remember(log)
-            bits = sparse.identity(len(log.actions), format="csr")[log._action_index]
+            bits = sparse.identity(len(log.actions), format="csr")[log.action_index]
             loss, propensity = -log.reward.astype(float), np.asarray(with_propensity(log, seed).propensity)
         if np.ptp(loss) == 0:
             raise ValueError("Every outcome has the same loss, so there is nothing to learn.")

@@ -98,7 +98,7 @@ class CST(NeuralOutcomeModel):
         proba = yield from self._first_guess(log, rows)
         for number in range(1, self.max_rounds + 1):
             yield from self._retrain(log, rows, self._pseudo_labels(proba, number), number)
-            previous, proba = proba, self._proba(log._features)
+            previous, proba = proba, self._proba(log.features)
             self.changes_.append(float(np.abs(proba - previous)[rows].sum(axis=2).mean() / 2))
             self.converged_ = self.changes_[-1] < self.tol
             if self.converged_:
@@ -117,7 +117,7 @@ class CST(NeuralOutcomeModel):
         needs_rounds = self.teacher is not None or self.estimator is not None
         if needs_rounds and self.schedule == "step":
             raise ValueError("A teacher or an estimator needs schedule='round'.")
-        if np.any(self.consistency != 0) and (self.estimator is not None or sparse.issparse(log._features)):
+        if np.any(self.consistency != 0) and (self.estimator is not None or sparse.issparse(log.features)):
             raise ValueError("The consistency loss needs a network and a dense context.")
         return needs_rounds or self.schedule == "round"
 
@@ -127,7 +127,7 @@ class CST(NeuralOutcomeModel):
                 yield from self._train_factual(log, rows)
             else:
                 self._classifier = CellClassifier(self.estimator, self._seed).fit(log, rows)
-            return self._proba(log._features)
+            return self._proba(log.features)
         teacher = TEACHERS[self.teacher]() if isinstance(self.teacher, str) else clone(self.teacher)
         if teacher.random_state is None:
             teacher.random_state = self._seed
@@ -135,8 +135,8 @@ class CST(NeuralOutcomeModel):
             teacher.training = teacher.training or self.training
             yield from teacher._fit_plan(log, rows)
         else:
-            teacher.fit(log._take(rows))
-        return teacher._proba(log._features)
+            teacher.fit(log[rows])
+        return teacher._proba(log.features)
 
     def _pseudo_labels(self, proba: np.ndarray, number: int) -> np.ndarray:
         """(rows, classes - 1, actions), from probabilities of shape (rows, actions, classes)."""
@@ -158,7 +158,7 @@ class CST(NeuralOutcomeModel):
     ) -> Plan[None]:
         if self.consistency_:
             columns = columns | {"consistency": np.full((len(log), 1, 1), self.consistency_)}
-        loss = SelfTrainingLoss(len(log.actions), imputation, log._features.shape[1] if self.consistency_ else 0)
+        loss = SelfTrainingLoss(len(log.actions), imputation, log.features.shape[1] if self.consistency_ else 0)
         yield from self._train_outcomes(log, rows, loss, columns, **more)
 
     def _proba(self, features: Matrix) -> np.ndarray:

@@ -49,8 +49,8 @@ class SuperLearner(OutcomeModel):
         rng = np.random.default_rng(seed)
         # The products are small. Threads would spend longer waiting for each other than working.
         with threadpool_limits(1):
-            self._viewer = Viewer(log._features, rng)
-            cells = Cells(self._viewer(log._features), log._action_index, log._class_index)
+            self._viewer = Viewer(log.features, rng)
+            cells = Cells(self._viewer(log.features), log.action_index, log.class_index)
             members = _members(log.actions, cells.view, seed)
             self._blends = []
             for question in range(len(log.classes) - 1):  # "beyond this class, given that it is at least this?"

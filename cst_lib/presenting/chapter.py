@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from cst_lib.checks import check_choice
-from cst_lib.datasets.files import MissingDataError
+from cst_lib.datasets.downloads import MissingDataError
 from cst_lib.datasets.multilabel import ensure_files
 from cst_lib.experiments.catalogue import EXPERIMENTS
 from cst_lib.experiments.runner import run

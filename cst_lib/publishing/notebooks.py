@@ -15,8 +15,8 @@ import nbformat
 import papermill
 from papermill.exceptions import PapermillExecutionError
 
+from cst_lib.atomic import write_atomically
 from cst_lib.checks import nearest
-from cst_lib.files import write_atomically
 from cst_lib.sources import ROOT
 
 KERNEL = {"display_name": "Python 3", "language": "python", "name": "python3"}

@@ -21,19 +21,16 @@ __all__ = ["TableLog", "read_contexts", "read_log"]
 class TableLog(Log):
     """A log that remembers the table it came from, so that new rows can be read in the same way."""
 
-    _ids: pd.DataFrame  # the id and free-text columns that were left out, as written
-    _action_name: Any
-    _outcome_name: Any
-    _leaks: list[Any]  # the features that seem to give the outcome away
-    _kinds: dict[Any, str]
-    _units: dict[Any, str]  # of the numeric features: a currency, "%", a word or nothing
-    _options: Options
-    _habits: Habits
+    ids: pd.DataFrame  # the id and free-text columns that were left out, as written
+    action_name: Any
+    outcome_name: Any
+    leaks: list[Any]  # the features that seem to give the outcome away
+    kinds: dict[Any, str]
+    units: dict[Any, str]  # of the numeric features: a currency, "%", a word or nothing
+    options: Options
+    habits: Habits
 
-    def _take(self, rows: np.ndarray) -> "TableLog":
-        part = super()._take(rows)
-        part._ids = self._ids.iloc[rows]
-        return part
+    PER_ROW = (*Log.PER_ROW, "ids")
 
 
 def read_log(
@@ -121,27 +118,27 @@ def read_log(
 
     log = TableLog(context, logged, outcomes, chances, declared, payoff, success)
     log.context = reader.reindexed(log.context)
-    log._ids = reader.reindexed(reader.table({name: reader.frame[name] for name in ids}))
-    log._action_name, log._outcome_name = names["action"], names["outcome"]
-    log._kinds, log._options, log._habits = kinds, reader.options, reader.habits
-    log._units = {name: cells.unit for name, cells in chosen.items() if kinds[name] == "number"}
+    log.ids = reader.reindexed(reader.table({name: reader.frame[name] for name in ids}))
+    log.action_name, log.outcome_name = names["action"], names["outcome"]
+    log.kinds, log.options, log.habits = kinds, reader.options, reader.habits
+    log.units = {name: cells.unit for name, cells in chosen.items() if kinds[name] == "number"}
     for message in reader.notes + _review(log):
-        log._note(message)
+        log.note(message)
     return log
 
 
 def read_contexts(source: Any, like: TableLog) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The features and the ids of new rows, named and cleaned as in the log `like`."""
-    reader = Reader(source, like._kinds, like._options, new_rows=True)
+    reader = Reader(source, like.kinds, like.options, new_rows=True)
     columns = reader.frame.columns
-    chosen = {name: Cells(reader.frame[find(name, columns, "feature")]) for name in like._kinds}
-    reader.learn_habits(chosen.values(), like._habits)
+    chosen = {name: Cells(reader.frame[find(name, columns, "feature")]) for name in like.kinds}
+    reader.learn_habits(chosen.values(), like.habits)
     features = {
         name: reader.feature(chosen[name], kind, like.context[name].dropna().unique() if kind == "category" else None)
-        for name, kind in like._kinds.items()
+        for name, kind in like.kinds.items()
     }
-    ids = {name: reader.frame[found[0]] for name in like._ids.columns if (found := matching(name, columns))}
-    for name, unit in like._units.items():
+    ids = {name: reader.frame[found[0]] for name in like.ids.columns if (found := matching(name, columns))}
+    for name, unit in like.units.items():
         found_unit = chosen[name].unit
         if unit and (found_unit not in ("", unit) or unit == "%" != found_unit and (features[name].abs() > 1).any()):
             raise ValueError(f"Feature column {name!r} was written with {unit!r} in the log. Use the same unit.")
@@ -152,28 +149,28 @@ def read_contexts(source: Any, like: TableLog) -> tuple[pd.DataFrame, pd.DataFra
 
 def _review(log: TableLog) -> list[str]:
     """Warnings about features that were kept."""
-    notes, log._leaks = [], []
+    notes, log.leaks = [], []
     numeric = log.outcome.dtype.kind in "iuf"
     # Among named outcomes, the most common one plays the part of an amount of 0.
-    amounts = log.outcome if numeric else log._class_index - np.bincount(log._class_index).argmax()
+    amounts = log.outcome if numeric else log.class_index - np.bincount(log.class_index).argmax()
     remedy = "leave it out by listing the others in features (--features)"
     for name, values in log.context.items():
-        if how := leak(values, log._class_index, amounts):
-            log._leaks.append(name)
+        if how := leak(values, log.class_index, amounts):
+            log.leaks.append(name)
             notes.append(
-                f"Feature {name!r} seems to give the outcome {log._outcome_name!r} away: {how}. "
+                f"Feature {name!r} seems to give the outcome {log.outcome_name!r} away: {how}. "
                 f"Unless it was known before acting, {remedy}."
             )
-        elif copies(values, log._action_index):
+        elif copies(values, log.action_index):
             notes.append(
-                f"Feature {name!r} copies or fixes the action {log._action_name!r}, so that their effects cannot "
+                f"Feature {name!r} copies or fixes the action {log.action_name!r}, so that their effects cannot "
                 f"be told apart. If it only restates the action, {remedy}."
             )
-        if log._kinds[name] == "category" and values.nunique() > MAX_CATEGORIES:
+        if log.kinds[name] == "category" and values.nunique() > MAX_CATEGORIES:
             notes.append(
                 f"Feature {name!r} has {values.nunique():,} categories. "
                 f"Only the {MAX_CATEGORIES} most common are told apart."
             )
     if numeric and len(log) > 5 and amounts[:-1].max() < amounts[-1] and np.isclose(amounts[-1], amounts[:-1].sum()):
-        notes.append(f"The last {log._outcome_name!r} is the sum of all others. Delete the row if it is a total.")
+        notes.append(f"The last {log.outcome_name!r} is the sum of all others. Delete the row if it is a total.")
     return notes
