@@ -31,8 +31,16 @@ def nearest(name: object, names: Iterable[Any]) -> str:
     return f"Nearest: {listing(known[c] for c in close)}." if close else f"Found: {listing(known.values(), 12)}."
 
 
+def as_pandas(table: Any) -> Any:
+    """An Arrow or Polars table or column as its pandas twin, so that it keeps its names. Anything else as it is."""
+    if type(table).__module__.startswith("pyarrow") and hasattr(table, "to_pandas"):
+        return table.to_pandas(integer_object_nulls=True)  # as floats, long ids would be rounded
+    return table.to_pandas() if hasattr(type(table), "to_pandas") else table
+
+
 def column(values: Any, role: str) -> pd.Series:
     """One value for each row, named for use in messages."""
+    values = as_pandas(values)
     if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
         values = values.iloc[:, 0]
     if not isinstance(values, pd.Series | pd.Categorical):

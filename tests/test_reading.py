@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from cst_lib.checks import LogWarning
-from cst_lib.reading import files, read_contexts, read_log
+from cst_lib.reading import loading, read_contexts, read_log
 
 pytestmark = pytest.mark.filterwarnings("ignore::cst_lib.checks.LogWarning")
 
@@ -86,15 +86,16 @@ def assert_clean(log):
 
 
 SAVED = {
-    "clean": (CLEAN, "customer_id"),
+    "clean": (CLEAN, None),
     "german": (GERMAN.encode("cp1252"), "'café' is wrong"),
-    "american": (AMERICAN, ""),
-    "byte-order mark": (CLEAN.replace("\n", "\r\n").encode("utf-8-sig"), ""),
-    "unicode text": (CLEAN.replace(",", "\t").encode("utf-16"), ""),
-    "utf-16 without a mark": (CLEAN.encode("utf-16-be"), ""),
-    "old mac": (CLEAN.replace("\n", "\r").replace("é", "e\u0301"), ""),
-    "pipes": (CLEAN.replace(",", "|"), ""),
-    "trailing separators": (CLEAN.replace("\n", ",\n").replace("bought,", "bought"), ""),
+    "american": (AMERICAN, None),
+    "byte-order mark": (CLEAN.replace("\n", "\r\n").encode("utf-8-sig"), None),
+    "unicode text": (CLEAN.replace(",", "\t").encode("utf-16"), None),
+    "utf-16 without a mark": (CLEAN.encode("utf-16-be"), None),
+    "utf-32": (CLEAN.encode("utf-32"), None),
+    "old mac": (CLEAN.replace("\n", "\r").replace("é", "e\u0301"), None),
+    "pipes": (CLEAN.replace(",", "|"), None),
+    "trailing separators": (CLEAN.replace("\n", ",\n").replace("bought,", "bought"), None),
     "title": ("Offers\nOutcome,bought\n\n" + CLEAN, "above the header at line 4"),
     "totals": (CLEAN + "Total,,1261573,,74.95,2\n", "line 7: a row of totals"),
     "two headers": (CLEAN.replace("003", CLEAN.split()[0] + "\n003"), "line 4: a repeat of the header"),
@@ -106,7 +107,9 @@ def test_a_file_as_people_save_it_gives_the_clean_log(save, form):
     content, note = SAVED[form]
     log = offers(save(content))
     assert_clean(log)
-    assert note in notes(log)
+    others = [text for text in log.notes if not text.startswith("Left out as ids")]
+    assert len(others) == len(log.notes) - 1
+    assert note in " ".join(others) if note else others == []
 
 
 def test_parquet(tmp_path):
@@ -185,6 +188,19 @@ def test_a_frame_keeps_its_index_is_not_changed_and_pickles():
         (["01/02/2024"], {"dayfirst": True}, [pd.Timestamp("2024-02-01")]),
         (["01/02/24 3:30 PM"], {"dayfirst": False}, [pd.Timestamp("2024-01-02 15:30")]),
         (["2024-02-01T10:00:00+02:00"], {"dayfirst": True}, [pd.Timestamp("2024-02-01 08:00")]),
+        *(
+            ([f"2024-02-01 {time}"], {}, [pd.Timestamp("2024-02-01 08:00")])
+            for time in (
+                "10:00 GMT+2",
+                "10:00 UTC+02:00",
+                "3:00 AM utc−5",
+                "13:30:00 GMT+0530 (India)",
+                "13:30 GMT+530",
+            )
+        ),
+        (["9999-12-31", "0001-01-01"], {}, [datetime.datetime(9999, 12, 31), datetime.datetime(1, 1, 1)]),
+        (["1.200 €", "950 €"], {"separator": ",", "decimal": ","}, [1200, 950]),
+        (["$1.459", "$1.509"], {"separator": ","}, [1.459, 1.509]),
     ],
 )
 def test_values(feature, cells, options, expected):
@@ -196,6 +212,9 @@ def test_values(feature, cells, options, expected):
     [
         (["5", "1,234"], {}, r"'1,234'\) at line 3.*--decimal"),
         (["5", "1.234"], {}, r"'1.234'\) at line 3.*--decimal"),
+        (["95 €", "1.234 €"], {"separator": ","}, r"'1.234 €'\) at line 3.*--decimal"),
+        (["95", "1.200"], {"separator": ","}, r"'1.200'\) at line 3.*--decimal"),
+        (["950", "1.234"], {"separator": ","}, r"'1.234'\) at line 3.*--decimal"),
         (["1.5", "2.5", "3,5"], {}, r"'3,5'\) at line 4"),
         (["1.5"], {"decimal": ","}, r"'1.5'\) at line 2"),
         (["$5", "€6"], {}, r"mixes '\$', '€'.*line 3"),
@@ -220,6 +239,7 @@ def test_other_columns_settle_the_decimal_mark(save):
     assert log.context.x.tolist() == [1234, 5]
     assert log.propensity.tolist() == [0.5, 0.25]
     assert "'1.234'" in notes(log)
+    assert "'1.200 €' with the decimal mark '.'" in notes(read_log(save("x,a,y\n1.200 €,a,1"), "a", "y"))
 
 
 @pytest.mark.parametrize(
@@ -285,7 +305,7 @@ def test_limits(save, monkeypatch):
         offers(save("price,bought," + ",".join(f"x{i}" for i in range(999))))
     with pytest.raises(ValueError, match="1,000,000 rows"):
         offers(pd.DataFrame(index=range(1_000_001)))
-    monkeypatch.setattr(files, "MAX_ROWS", 5)
+    monkeypatch.setattr(loading, "MAX_ROWS", 5)
     assert len(offers(save(CLEAN))) == 5
     for extra in (1, 100):
         with pytest.raises(ValueError, match="more than 5 rows"):

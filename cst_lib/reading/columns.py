@@ -9,8 +9,8 @@ import pandas as pd
 
 from cst_lib.checks import listing, nearest
 from cst_lib.features import MAX_CATEGORIES
-from cst_lib.reading.files import name_key
-from cst_lib.reading.values import Cells, tidy
+from cst_lib.reading.loading import name_key
+from cst_lib.reading.values import RawColumn, tidy
 
 _ENTITY = "customer|cust|client|user|account|member|order|invoice|session|transaction|visitor|patient|record|row"
 _ID_NAME = re.compile(rf"(.* )?(id|uuid|guid|({_ENTITY}|store|product|item)id)|id .*")
@@ -39,11 +39,11 @@ def _words(name: Any) -> str:
     return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", tidy(name)))).casefold()
 
 
-def _whole(cells: Cells) -> bool:
+def _whole(cells: RawColumn) -> bool:
     return all(text.isdigit() for text, filled in zip(cells.texts, cells.filled, strict=True) if filled)
 
 
-def is_id(cells: Cells) -> bool:
+def is_id(cells: RawColumn) -> bool:
     """Whether a column names rows or holds free text. Numbers do so only if the header says so: incomes differ too."""
     name, distinct, rows = _words(cells.raw.name), cells.filled.sum(), cells.counts[cells.filled].sum()
     if _ID_NAME.fullmatch(name) and (distinct > min(MAX_CATEGORIES, rows / 2)):
@@ -53,7 +53,7 @@ def is_id(cells: Cells) -> bool:
     return bool(_SERIAL_NAME.fullmatch(name) and distinct > max(2, 0.9 * rows) and _whole(cells))
 
 
-def feature_kind(cells: Cells) -> str:
+def feature_kind(cells: RawColumn) -> str:
     """Store 12 is not twice store 6, so a number that is named as a code is a category."""
     name = _words(cells.raw.name)
     is_code = (_ID_NAME.fullmatch(name) or _CODE_NAME.fullmatch(name)) and cells.kind == "number"

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cst_lib.checks import listing, refuse_rows
+from cst_lib.checks import as_pandas, listing, refuse_rows
 from cst_lib.outcomes import TRUTH_WORDS
 from cst_lib.reading.columns import is_id
-from cst_lib.reading.files import read_table
-from cst_lib.reading.values import MISSING, NO_VALUE, Cells, Habits, Options
+from cst_lib.reading.loading import read_table
+from cst_lib.reading.values import MISSING, NO_VALUE, Habits, Options, RawColumn
 
 
 class Reader:
@@ -18,11 +18,12 @@ class Reader:
 
     def __init__(self, source: Any, wanted: Iterable[Any], options: Options, *, new_rows: bool = False) -> None:
         self.notes: list[str] = []
+        source = as_pandas(source)
         self.options, self.from_file = options, not isinstance(source, pd.DataFrame)
         self.frame, separator = read_table(source, wanted, options, self.notes.append, new_rows=new_rows)
         self.habits = Habits(separator)
 
-    def learn_habits(self, columns: Iterable[Cells], earlier: Habits | None = None) -> None:
+    def learn_habits(self, columns: Iterable[RawColumn], earlier: Habits | None = None) -> None:
         for cells in columns:
             self.habits.decimal.update(cells.decimal_marks)
             self.habits.dayfirst.update(cells.day_orders)
@@ -36,10 +37,10 @@ class Reader:
     def reindexed(self, frame: pd.DataFrame) -> pd.DataFrame:
         return frame.reset_index(drop=True) if self.from_file else frame.copy()
 
-    def number(self, cells: Cells) -> pd.Series:
+    def number(self, cells: RawColumn) -> pd.Series:
         return cells.as_number(self.options, self.habits, self.notes.append)
 
-    def feature(self, cells: Cells, kind: str, known: Any = None) -> pd.Series:
+    def feature(self, cells: RawColumn, kind: str, known: Any = None) -> pd.Series:
         if kind == "number":
             values = self.number(cells)
             if values.dtype.kind == "f":
@@ -56,14 +57,14 @@ class Reader:
         # "None" is an answer. So is "NA" (North America) in a column whose gaps are empty cells.
         return cells.as_category(MISSING - ({"none", "na"} if "" in cells.texts else {"none"}))
 
-    def action(self, cells: Cells, declared: Any, *, numeric: bool) -> tuple[pd.Series, Any]:
+    def action(self, cells: RawColumn, declared: Any, *, numeric: bool) -> tuple[pd.Series, Any]:
         """The logged actions, and the declared ones in the same form. "None" and "NA" are actions, not gaps."""
         hint = "" if self.from_file else "If an action is called None or NA, pandas needs keep_default_na=False."
         refuse_rows(cells.values, cells.among(NO_VALUE)[cells.codes], "is missing", hint)
         if isinstance(declared, str):
             raise ValueError(f"actions must be a list of labels, not {declared!r}.")
         labels = [] if declared is None else list(declared)
-        full_set = Cells(pd.Series(labels, dtype=object, name="actions"), "Declared") if labels else None
+        full_set = RawColumn(pd.Series(labels, dtype=object, name="actions"), "Declared") if labels else None
         if cells.typed or cells.categorical and not numeric and cells.distinct.categories.dtype.kind in "biufM":
             numbers, logged = cells.values.dtype.kind in "iuf", cells.raw.infer_objects()
         else:
@@ -83,7 +84,7 @@ class Reader:
             declared = labels
         return logged, declared
 
-    def outcome(self, cells: Cells, *, scored: bool) -> pd.Series:
+    def outcome(self, cells: RawColumn, *, scored: bool) -> pd.Series:
         if cells.typed or cells.categorical and cells.distinct.categories.dtype.kind in "biuf":
             return cells.raw.infer_objects()
         truth, present = cells.among(TRUTH_WORDS), ~cells.among(MISSING - {"none"})
@@ -97,12 +98,12 @@ class Reader:
         return cells.as_category(MISSING - {"none"})
 
 
-def choose_features(reader: Reader, others: list[Any], listed: list[Any] | None) -> tuple[dict[Any, Cells], list]:
+def choose_features(reader: Reader, others: list[Any], listed: list[Any] | None) -> tuple[dict[Any, RawColumn], list]:
     """The features, and the names of the ids. Ids are found even if features are listed, to label the results."""
     columns = {}
     for name in others:
         try:
-            columns[name] = Cells(reader.frame[name])
+            columns[name] = RawColumn(reader.frame[name])
         except ValueError:
             if listed is None or name in listed:
                 raise

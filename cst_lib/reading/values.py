@@ -35,6 +35,7 @@ _DIGITS = {
     for mark, group in (".,", ",.")
 }
 _TIME = r"(?P<time>(?:,? |T)\d{1,2}:\d\d.*)?"
+_OFFSET = re.compile(r" ?\(?(?:[a-z]{3,4}|UT|Z) ?([-+]) ?(\d\d??):?(\d\d)?\b\)?( \(.*\))?$", re.IGNORECASE)
 _YEAR_FIRST = re.compile(rf"(?P<year>\d{{4}})([-/.])(?P<a>\d\d?)\2(?P<b>\d\d?){_TIME}")
 _YEAR_LAST = re.compile(rf"(?!\d\.\d\d?\.\d\d$)(?P<a>\d\d?)([-/.]) ?(?P<b>\d\d?)\2 ?(?P<year>\d{{4}}|\d\d){_TIME}")
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
@@ -108,7 +109,7 @@ def _number(cell: Any, text: str) -> _Number | None:
     return _Number(point, comma, _SAME_CURRENCY.get(unit, unit), (match["unit"] or "").casefold())
 
 
-class Cells:
+class RawColumn:
     """One column. The lists and masks here have an entry for each distinct cell, and `codes` maps rows to them."""
 
     def __init__(self, values: pd.Series, role: str = "Feature") -> None:
@@ -252,12 +253,18 @@ class Cells:
         unsure = self.filled & np.array([n.point != n.comma for n in numbers])
         example = self.texts[int(unsure.argmax())]
         has_comma = any("," in self.texts[i] for i in np.flatnonzero(unsure))
-        if not unsure.any() or habits.separator == "," and not has_comma and "," not in habits.decimal:
+        # Between commas a point is a decimal mark, unless the column looks like 950, 1.200 and 2.400.
+        whole = max((abs(n.point or 0) for n in numbers if n.point == n.comma), default=0)
+        grouped = whole >= 100 or whole and (self.unit or any(self.texts[i][-1] == "0" for i in np.flatnonzero(unsure)))
+        doubtful = has_comma or "," in habits.decimal or grouped
+        if not unsure.any() or habits.separator == "," and not doubtful:
+            if unsure.any() and self.unit not in ("", "%", "$", "£"):
+                note(f"{self.values.name}: read {example!r} with the decimal mark '.'. If wrong, give decimal=','.")
             return "."
         hint = "Give the decimal mark: decimal='.' or decimal=',' (--decimal)."
         self.refuse(unsure & (len(habits.decimal) != 1), "may have thousands or decimals", hint)
         (mark,) = habits.decimal
-        if has_comma or mark == ",":
+        if doubtful:
             note(f"{self.values.name}: read {example!r} with the decimal mark {mark!r}, as in the other numbers.")
         return mark
 
@@ -288,5 +295,6 @@ def _iso(match: re.Match[str], dayfirst: bool) -> str | None:
         day, month = month, day
     if len(parts["year"]) == 2:
         year += 1900 if year >= 69 else 2000
-    # pandas would swap a month of 13 with the day, without a word.
-    return f"{year:04}-{month:02}-{day:02} {(parts['time'] or '').lstrip(',T ')}".strip() if month <= 12 else None
+    # pandas would swap a month of 13 with the day, and read GMT+2 as two hours behind GMT, without a word.
+    time = _OFFSET.sub(lambda m: f" {m[1]}{m[2]:0>2}:{m[3] or '00'}", (parts["time"] or "").replace("−", "-"))
+    return f"{year:04}-{month:02}-{day:02} {time.lstrip(',T ')}".strip() if month <= 12 else None

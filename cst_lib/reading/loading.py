@@ -1,6 +1,5 @@
 """From a file or a DataFrame to a table of cells under one header. No cell is interpreted here."""
 
-import codecs
 import csv
 import io
 import os
@@ -8,14 +7,15 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import charset_normalizer
 import pandas as pd
 
-from cst_lib.checks import fold, listing, nearest
+from cst_lib.checks import as_pandas, fold, listing, nearest
 from cst_lib.reading.values import Options, tidy
 
 MAX_ROWS = 1_000_000
@@ -27,13 +27,6 @@ Note: TypeAlias = Callable[[str], None]
 Row: TypeAlias = tuple[int, Sequence[Any]]  # its first line in the file, and its cells
 
 _TOTAL = re.compile(r"((grand|sub)[ -]?)?(totals?|sum|summe|gesamt|totaal|totale):?")
-_MARKS = {
-    codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF32_LE: "utf-32",  # before UTF-16, whose mark it begins with
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 
 
 def name_key(name: object) -> str:
@@ -103,8 +96,7 @@ def _parquet(data: bytes) -> pd.DataFrame:
         file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(data))
         shape = file.metadata.num_rows, len(file.schema_arrow)
         if shape[0] <= MAX_ROWS and shape[1] <= MAX_COLUMNS:
-            # With gaps, integers would otherwise become floats, which rounds long ids.
-            frame = file.read().to_pandas(integer_object_nulls=True)
+            frame = as_pandas(file.read())
     except Exception as error:
         raise ValueError(f"The file is not Parquet, or is damaged: {tidy(error)}") from error
     _check_size(*shape)
@@ -113,59 +105,45 @@ def _parquet(data: bytes) -> pd.DataFrame:
 
 
 def _workbook(data: bytes, keys: set[str], sheet: str | None, new_rows: bool) -> list[Row]:
-    import openpyxl
-
-    def cells(page: Any) -> Iterator[Row]:
-        page.reset_dimensions()  # some programs state a wrong size, which would cut rows off
-        return _filled(enumerate(page.iter_rows(values_only=True), 1))
-
-    def read(choose: Callable[[Any], Any], *, results: bool) -> Any:
+    def read(names: Any, rows: int, *, results: bool = True) -> dict[str, list[Row]]:
         try:
             with (
                 warnings.catch_warnings(action="ignore"),  # of styles and charts
-                closing(openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=results)) as book,
+                pd.ExcelFile(io.BytesIO(data), "openpyxl", engine_kwargs={"data_only": results}) as book,
             ):
-                return choose(book)
+                shown.update((page.title, page.sheet_state == "visible") for page in book.book.worksheets)
+                pages = book.parse(names, header=None, dtype=object, na_filter=False, nrows=rows)
         except Exception as error:
             raise ValueError(f"The file is not an xlsx workbook, or is damaged: {tidy(error)}") from error
+        lines = {name: enumerate(page.fillna("#N/A").to_numpy().tolist(), 1) for name, page in pages.items()}
+        return {name: [row for row in rows if not all(map(_empty, row[1]))] for name, rows in lines.items()}
 
-    def survey(book: Any) -> dict[str, tuple[int, bool, bool]]:
-        tops = [(page, list(islice(cells(page), HEADER_ROWS))) for page in book.worksheets]
-        return {p.title: (_header(top, keys)[0], bool(top), p.sheet_state == "visible") for p, top in tops}
-
-    fits = read(survey, results=True)
+    shown: dict[str, bool] = {}
+    tops = read(None, 10 * HEADER_ROWS)
+    fits = {name: (_header(top[:HEADER_ROWS], keys)[0], bool(top), shown[name]) for name, top in tops.items()}
     best = [name for name in fits if fits[name] == max(fits.values())]
     named = [name for name in (best if new_rows else fits) if sheet is not None and fold(name) == fold(sheet)]
     if sheet is not None and not named and not new_rows:
         raise ValueError(f"There is no sheet {sheet!r}. {nearest(sheet, fits)}")
     if not named and len(best) > 1 and fits[best[0]][1]:
         raise ValueError(f"The sheets {listing(best)} fit equally well. Name one with sheet= (--sheet).")
-
-    def chosen(book: Any) -> list[Row]:
-        return list(islice(cells(book[(named or best)[0]]), MAX_ROWS + HEADER_ROWS + 1))
-
-    rows = read(chosen, results=False)
-    formulas = [(line, i) for line, row in rows for i, cell in enumerate(row) if str(cell).startswith("=")]
-    if formulas:
-        rows = read(chosen, results=True)
-        saved = {(line, i) for line, row in rows for i, cell in enumerate(row) if cell is not None}
-        if saved.isdisjoint(formulas):
+    [rows] = read((named or best)[:1], 2 * MAX_ROWS, results=False).values()
+    if formulas := [(line, i) for line, row in rows for i, cell in enumerate(row) if str(cell).startswith("=")]:
+        [rows] = read((named or best)[:1], 2 * MAX_ROWS).values()
+        if {(line, i) for line, row in rows for i, cell in enumerate(row) if cell != ""}.isdisjoint(formulas):
             raise ValueError(
                 f"The formula at line {formulas[0][0]} has no saved result. Open and save the file in a spreadsheet."
             )
-    width = max((len(row) for _, row in rows), default=0)
-    _check_size(0, max((i + 1 for _, row in rows for i in range(MAX_COLUMNS, len(row)) if row[i]), default=0))
-    return [(line, [*row, *[None] * (width - len(row))][:MAX_COLUMNS]) for line, row in rows]
+    return rows
 
 
 def _decode(data: bytes, encoding: str | None, note: Note, new_rows: bool) -> str:
-    evident = next((name for mark, name in _MARKS.items() if data.startswith(mark)), None)
-    if evident is None and 0 in data[:2] and 0 in data[2:4]:
-        evident = "utf-16-le" if data[0] else "utf-16-be"
-    if evident is None and (encoding is None or new_rows):
-        with suppress(UnicodeDecodeError):
-            return data.decode("utf-8")
-    name = evident or encoding or "cp1252"
+    name = encoding or "cp1252"
+    if encoding is None or new_rows:
+        # Tables look little like prose. Offered more encodings, or a limit on "mess", the library misreads many.
+        forms = ["utf_16", "utf_32", {0: "utf_16_be", 1: "utf_16_le"}.get(data.find(0), "utf_8")]
+        found = charset_normalizer.from_bytes(data, cp_isolation=forms, threshold=100).best()
+        name = found.encoding if found else name
     advice = "name its encoding with encoding= (--encoding), such as cp1250, cp1251 or shift_jis."
     try:
         text = data.decode(name)
@@ -174,10 +152,9 @@ def _decode(data: bytes, encoding: str | None, note: Note, new_rows: bool) -> st
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ValueError(f"Line {line} is not {name} text. If the file is an undamaged table, {advice}") from error
-    if not (evident or encoding):
+    if name == "cp1252" != encoding and not text.isascii():
         # A letter shows a wrong guess better than a currency sign, which many encodings share.
-        at = next(chain(re.finditer(r"[^\W\x00-\x7f]", text), re.finditer(r"[^\x00-\x7f]", text))).start()
-        word = re.split(r"\W", text[max(0, at - 20) : at])[-1] + text[at] + re.split(r"\W", text[at + 1 : at + 20])[0]
+        word = next(chain(re.finditer(r"\w{0,20}[^\W\x00-\x7f]\w{0,20}", text), re.finditer(r"[^\x00-\x7f]", text)))[0]
         note(f"The file is not UTF-8, and was read as Windows-1252. If {word!r} is wrong, {advice}")
     return text
 
@@ -226,10 +203,6 @@ def _empty(cell: Any) -> bool:
     return cell is None or not str(cell).strip()
 
 
-def _filled(rows: Iterable[Row]) -> Iterator[Row]:
-    return (row for row in rows if not all(map(_empty, row[1])))
-
-
 def _header(top: list[Row], keys: set[str]) -> tuple[int, int]:
     """How many wanted names the header has, and its position: of the rows with the most, the first full one."""
     named = [[name_key(cell) for cell in row if not _empty(cell)] for _, row in top]
@@ -244,7 +217,7 @@ def _frame(rows: Iterable[Row], keys: set[str], note: Note) -> pd.DataFrame:
     if not top:
         raise ValueError("The file is empty: it has no header and no rows.")
     at = _header(top, keys)[1]
-    names = ["" if cell is None else tidy(cell) for cell in top[at][1]]
+    names = list(map(tidy, top[at][1]))
     named_width = max((i + 1 for i, name in enumerate(names) if name), default=0)
     _check_size(0, named_width)
     if at:
