@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from cst_lib.checks import LogWarning, check_choice, check_number, listing, seed_from
+from cst_lib.checks import LogWarning, as_pandas, check_choice, check_number, listing, seed_from
 from cst_lib.log import Log, effective_rows
 from cst_lib.propensity import LoggingPolicy
 
@@ -161,8 +161,11 @@ def _missing_support(log: Log, policy: np.ndarray, weight: np.ndarray) -> str:
 
 
 def _table(name: str, values: Any, log: Log) -> np.ndarray:
+    values, names = as_pandas(values), list(map(str, log.actions))
     if isinstance(values, pd.DataFrame) and set(values.columns) == set(log.actions):
         values = values[list(log.actions)]
+    elif isinstance(values, pd.DataFrame) and set(values.columns) == set(names):  # Arrow's names are always text
+        values = values[names]
     table, shape = np.asarray(values), (len(log), len(log.actions))
     if table.shape != shape:
         labels = name == "policy" and table.ndim == 1

@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from cst_lib.checks import fold, is_blank, listing, refuse_rows
+from cst_lib.checks import as_pandas, fold, is_blank, listing, refuse_rows
 
 Matrix: TypeAlias = Any  # (rows, features): a float array or a CSR matrix
 
 MAX_CATEGORIES = 100  # for each column; rarer ones are treated like a category never seen
+FAR = 10  # a value is a sentinel if it lies this many times the others' range away from them
 
 
 def as_table(context: Any) -> Any:
@@ -22,6 +23,7 @@ def as_table(context: Any) -> Any:
         if not np.isfinite(matrix.data).all():
             raise ValueError("A sparse context cannot hold missing or infinite values.")
         return matrix
+    context = as_pandas(context)
     if isinstance(context, pd.Series):
         context = context.to_frame()
     if isinstance(context, pd.DataFrame):
@@ -46,7 +48,8 @@ def _numbers(values: pd.Series, kind: str) -> np.ndarray:
     blank = is_blank(values)
     if kind == "date":
         dates = pd.to_datetime(values.mask(blank), errors="coerce", utc=True, format="ISO8601")
-        numbers = (dates - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)
+        epoch, day = np.datetime64(0, "us"), np.timedelta64(1, "D")  # in nanoseconds, the year 9999 would overflow
+        numbers = pd.Series((dates.dt.tz_localize(None).to_numpy("datetime64[us]") - epoch) / day)
     elif values.dtype.kind == "m":
         numbers = values / pd.Timedelta(days=1)
     else:
@@ -77,12 +80,7 @@ class _Column:
         inferred = pd.api.types.infer_dtype(values, skipna=True)
         if inferred in ("datetime64", "datetime", "date"):
             kind = "date"
-        elif values.dtype.kind in "biufm" or inferred in (
-            "integer",
-            "floating",
-            "mixed-integer-float",
-            "decimal",
-        ):
+        elif values.dtype.kind in "biufm" or inferred in ("integer", "floating", "mixed-integer-float", "decimal"):
             kind = "number"
         else:
             common = _words(values).value_counts().sort_index().nlargest(MAX_CATEGORIES)
@@ -116,7 +114,7 @@ class Encoder:
             self.fill = np.median(table[:: max(1, len(table) // 2000)], axis=0)
 
     def __call__(self, context: Any) -> Matrix:
-        table = as_table(context)
+        table = as_table(context := as_pandas(context))
         if self.named and isinstance(context, pd.DataFrame | pd.Series):
             absent = [c.name for c in self.columns if c.name not in table.columns]
             if absent:
@@ -135,21 +133,60 @@ class Encoder:
         return np.hstack([c.encode(frame.iloc[:, i]) for i, c in enumerate(columns)], dtype=float)
 
 
+def _ordinary_range(column: np.ndarray) -> tuple[float, float, float]:
+    """The lowest and highest values that are no sentinels, and the distance beyond them at which one would be.
+
+    Each distinct value counts once, so a 999999 is found however often it occurs.
+    """
+    values = np.unique(column).astype(float)
+    few = len(values) < 20  # flags and codes, such as 0, 1, 12 and 24, may have wide gaps
+    middle = values[np.abs(values).argmin() if few else len(values) // 2]
+    values = values[np.abs(values - middle).argsort()]
+    low, high = np.minimum.accumulate(values), np.maximum.accumulate(values)
+    reach = FAR * np.maximum(high - low, 5 * few)
+    ends = np.append((values[1:] > (high + reach)[:-1]) | (values[1:] < (low - reach)[:-1]), True)
+    least = min(max(1, len(values) - 4 if few else len(values) // 2), len(values) - 1)
+    last = least + ends[least:].argmax()
+    return low[last], high[last], reach[last]
+
+
 @dataclass(frozen=True)
 class Scaler:
-    """Standardises dense features. Sparse ones only shrink into [-1, 1], which keeps their zeros."""
+    """Standardises dense features. Sparse ones only shrink into [-1, 1], which keeps their zeros.
+
+    A sentinel, such as 999999 for "unknown", would flatten the rest of its column. It is moved next to them first.
+    """
 
     center: np.ndarray
     scale: np.ndarray
+    ordinary: np.ndarray | None = None  # (3, features), as `_ordinary_range` gives
 
     @classmethod
     def learn(cls, matrix: Matrix) -> "Scaler":
-        if sparse.issparse(matrix):
-            return cls(np.zeros(matrix.shape[1]), np.maximum(abs(matrix).max(axis=0).toarray().ravel(), 1.0))
-        spread = matrix.std(axis=0, dtype=float)
-        return cls(matrix.mean(axis=0, dtype=float), np.where(np.ptp(matrix, axis=0) > 0, spread, 1.0))
+        if not sparse.issparse(matrix):
+            ordinary = np.array([_ordinary_range(column) for column in matrix.T]).T
+            matrix = _without_sentinels(matrix, *ordinary)
+            spread = np.where(np.ptp(matrix, axis=0) > 0, matrix.std(axis=0, dtype=float), 1.0)
+            return cls(matrix.mean(axis=0, dtype=float), spread, ordinary)
+        scale = np.maximum(abs(matrix).max(axis=0).toarray().ravel(), 1.0)
+        ordinary, wide = np.outer([-1, 1, 5 * FAR], scale), np.flatnonzero(scale > FAR)
+        columns = matrix[:, wide].tocsc()
+        for j, stored in zip(wide, np.split(columns.data, columns.indptr[1:-1]), strict=False):
+            ordinary[:, j] = _ordinary_range(np.append(stored, 0))
+            ordinary[:2, j] = min(ordinary[0, j], 0), max(ordinary[1, j], 0)
+            scale[j] = max(np.abs(_without_sentinels(stored, *ordinary[:, j])).max(), 1.0)
+        return cls(np.zeros(matrix.shape[1]), scale, ordinary)
 
     def __call__(self, matrix: Matrix) -> Matrix:
-        if sparse.issparse(matrix):
-            return sparse.csr_matrix(matrix @ sparse.diags(1 / self.scale), dtype=np.float32)
-        return ((matrix - self.center) / self.scale).astype(np.float32)
+        if not sparse.issparse(matrix):
+            matrix = matrix if self.ordinary is None else _without_sentinels(matrix, *self.ordinary)
+            return ((matrix - self.center) / self.scale).astype(np.float32)
+        if self.ordinary is not None:
+            matrix = sparse.csr_matrix(matrix, copy=True)
+            matrix.data = _without_sentinels(matrix.data, *self.ordinary[:, matrix.indices])
+        return sparse.csr_matrix(matrix @ sparse.diags(1 / self.scale), dtype=np.float32)
+
+
+def _without_sentinels(values: np.ndarray, low: Any, high: Any, reach: Any) -> np.ndarray:
+    far, step = (values < low - reach) | (values > high + reach), np.maximum(high - low, reach / 5 / FAR) / 4
+    return np.where(far, np.clip(values, low - step, high + step), values) if far.any() else values

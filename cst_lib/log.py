@@ -116,7 +116,9 @@ class Log(LoggedRows):
         outcomes = read_outcomes(outcome, success)
         self.outcome = outcome.to_numpy(copy=True)
         self.classes, self.class_index = outcomes.classes, outcomes.index
-        self.payoff_table, self.row_payoffs = payoffs(payoff, self.actions, self.action_index, outcomes) or (None, None)
+        paid = payoffs(payoff, self.actions, self.action_index, outcomes)
+        self.payoff_table: np.ndarray | None = paid and paid[0]
+        self.row_payoffs: np.ndarray | None = paid and paid[1]
         self.propensity = None if propensity is None else read_propensity(propensity)
         self.notes: list[str] = []
         unlogged = np.bincount(self.action_index, minlength=len(self.actions)) == 0

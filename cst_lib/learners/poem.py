@@ -191,4 +191,4 @@ def _shrinking(contexts: Matrix) -> Scaler:
     if sparse.issparse(contexts):
         return scaler
     wide = np.abs(contexts).max(axis=0) > 1
-    return Scaler(np.where(wide, scaler.center, 0), np.where(wide, scaler.scale, 1))
+    return Scaler(np.where(wide, scaler.center, 0), np.where(wide, scaler.scale, 1), scaler.ordinary)
