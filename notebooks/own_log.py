@@ -98,7 +98,7 @@ shares.rename_axis(index="logged", columns="recommended").round(2)
 # recommendation. Lines that peak at different actions are the case for personalising.
 
 # %% tags=["hide-input"] mystnb={"figure": {"caption": "Predicted payoff for each group of rows, and the estimated payoff of giving one action to all.", "name": "fig-own-log-response"}}
-figures.response_curves(plt.figure(), result._fit)
+figures.response_curves(plt.figure(), result.cross_fit)
 plt.show()
 
 # %% [markdown]
@@ -106,7 +106,7 @@ plt.show()
 # got that action. Rows near 0 are flagged in `result.extrapolated`.
 
 # %% tags=["hide-input"] mystnb={"figure": {"caption": "How often the logger gave each row's recommended action to similar rows.", "name": "fig-own-log-overlap"}}
-figures.overlap(plt.figure(), result._fit)
+figures.overlap(plt.figure(), result.cross_fit)
 plt.show()
 
 # %% [markdown]
@@ -114,7 +114,7 @@ plt.show()
 # match what happened.
 
 # %% tags=["hide-input"] mystnb={"figure": {"caption": "Observed against predicted payoff, for the logged actions.", "name": "fig-own-log-calibration"}}
-figures.calibration(plt.figure(figsize=(5.5, 3.2)), result._fit)
+figures.calibration(plt.figure(figsize=(5.5, 3.2)), result.cross_fit)
 plt.show()
 
 # %% [markdown]

@@ -39,14 +39,39 @@ def test_estimates_are_the_doubly_robust_ones_on_the_users_index():
     result = pickle.loads(pickle.dumps(cst.analyze(log, model, random_state=0)))
     assert result.recommendations.index.equals(table.index) and not hasattr(model, "actions_")
     policy = result.recommendations.to_numpy()[:, None] == PRICES
-    known = cst.Log(log.context, log.action, log.outcome, result._fit.propensity, payoff="revenue")
-    value = cst.estimate(known, policy, "dr", result._fit.payoff)
-    single = cst.estimate(known, np.tile(result.best_single_action == PRICES, (900, 1)), "dr", result._fit.payoff)
+    known = cst.Log(log.context, log.action, log.outcome, result.cross_fit.propensity, payoff="revenue")
+    value = cst.estimate(known, policy, "dr", result.cross_fit.payoff)
+    single = cst.estimate(known, np.tile(result.best_single_action == PRICES, (900, 1)), "dr", result.cross_fit.payoff)
     assert result.value.value == pytest.approx(value.value) and result.value.low <= value.low
     assert result.lift_over_logged.value == pytest.approx(value.value - log.reward.mean())
     assert result.lift_over_best_single.value == pytest.approx(value.value - single.value)
     assert result.value.low < revenue[policy].mean() < result.value.high
     np.testing.assert_array_equal(result.score(table)["recommendation"], result.model.recommend(table))
+
+
+class Contrary:
+    """Has no opinion of any outcome. Unless `stable`, the fold that lacks row 0 breaks its ties the other way."""
+
+    def __init__(self, stable):
+        self.stable = stable
+
+    def fit(self, log):
+        self.action = 0 if self.stable else int(log.context[0, 0] > 0)
+
+    def predict_proba(self, context):
+        chance = np.full((len(context), 2), 0.5) + 1e-9 * (np.arange(2) == self.action)
+        return np.stack([1 - chance, chance], axis=2)
+
+
+def test_folds_that_disagree_widen_the_interval():
+    rng = np.random.default_rng(0)
+    log = cst.Log(np.arange(3000), rng.integers(2, size=3000), rng.integers(2, size=3000), np.full(3000, 0.5))
+    widths = []
+    for stable in (True, False):
+        value = cst.analyze(log, Contrary(stable), random_state=0).value
+        widths.append(value.high - value.low)
+    # A score's variance is 1/2. Two thirds of the rival choices differ, and each of those adds 1/2 again.
+    assert widths == pytest.approx(2 * 1.96 * np.sqrt(np.array([1 / 2, 1 / 2 + 1 / 3]) / 3000), rel=0.03)
 
 
 def test_amounts_are_valued_unbinned():

@@ -129,7 +129,7 @@ def test_analyze_never_values_a_policy_on_its_training_rows():
     log = cst.Log(np.arange(3000), rng.integers(2, size=3000), rng.integers(2, size=3000), np.full(3000, 0.5))
     result = cst.analyze(log, Memoriser(), random_state=0)
     assert result.value.value == pytest.approx(0.5, abs=0.04)
-    assert (result._fit.payoff == 0.5).all()
+    assert (result.cross_fit.payoff == 0.5).all()
     in_sample = np.eye(2)[result.model.predict_proba(log.context)[..., 1].argmax(axis=1)]
     assert cst.estimate(log, in_sample, "ips").value > 0.9
 

@@ -32,6 +32,8 @@ class Analysis:
     warnings : list of str
     model
         The outcome model, refitted on all rows.
+    cross_fit
+        The held-out predictions and choices behind the estimates, which the figures draw.
     """
 
     recommendations: pd.Series = field(repr=False)
@@ -42,16 +44,21 @@ class Analysis:
     best_single_action: Any
     warnings: list[str]
     model: Any
-    _fit: CrossFit = field(repr=False)
+    cross_fit: CrossFit = field(repr=False)
+
+    _fit = property(lambda self: self.cross_fit)  # its name in version 0.1
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"cross_fit" if name == "_fit" else name: value for name, value in state.items()})
 
     def score(self, context: Any) -> pd.DataFrame:
         """For new rows: the recommended action, its expected payoff, and whether it is an extrapolation."""
-        log, table = self._fit.log, as_table(context)
+        log, table = self.cross_fit.log, as_table(context)
         if not table.shape[0]:
             raise ValueError("There are no rows to score.")
         payoff = expected_payoff(self.model, table, log)
         choice = best_logged(payoff, log)
-        thin = thinly_logged(self._fit.logging.predict(log.encoder(table)), choice)
+        thin = thinly_logged(self.cross_fit.logging.predict(log.encoder(table)), choice)
         return as_columns(log, payoff, choice, thin, getattr(table, "index", None))
 
 
@@ -95,5 +102,5 @@ def analyze(log: Log, model: Any = None, *, random_state: Any = None) -> Analysi
         best_single_action=log.actions.tolist()[single],
         warnings=warnings_about(fit),
         model=refitted,
-        _fit=fit,
+        cross_fit=fit,
     )

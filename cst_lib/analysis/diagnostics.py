@@ -7,7 +7,7 @@ from cst_lib.checks import listing
 from cst_lib.estimators import FEW_ROWS, heavy_weights
 from cst_lib.log import Log, effective_rows, no_payoff
 
-MIN_ROWS, MAX_ROWS, MAX_ACTIONS, MAX_CELLS = 6, 1_000_000, 250, 20_000_000
+MIN_ROWS, MAX_ROWS, MAX_COMPARED, MAX_CELLS = 6, 1_000_000, 250, 20_000_000
 ROWS_FOR_EACH_ACTION = 5  # with fewer, on average, many distinct actions are taken for a continuous one
 PREDICTABLE = 0.9
 
@@ -16,9 +16,9 @@ def check_limits(log: Log) -> None:
     if not isinstance(log, Log):
         raise ValueError(f"analyze needs a Log, not a {type(log).__name__}. Make one with read_log or Log.")
     rows, actions = len(log), len(log.actions)
-    if actions > MAX_ACTIONS or actions > max(20, rows / ROWS_FOR_EACH_ACTION):
+    if actions > MAX_COMPARED or actions > max(20, rows / ROWS_FOR_EACH_ACTION):
         raise ValueError(
-            f"There are {actions} distinct actions in {rows:,} rows. The limit is {MAX_ACTIONS}, with "
+            f"There are {actions} distinct actions in {rows:,} rows. The limit is {MAX_COMPARED}, with "
             f"{ROWS_FOR_EACH_ACTION} rows for each. Bin a continuous action, such as a price, into a few levels."
         )
     if not MIN_ROWS <= rows <= MAX_ROWS or rows * actions > MAX_CELLS:

@@ -45,7 +45,7 @@ def write(
     result: Analysis, folder: Path, ids: pd.DataFrame, new: tuple[pd.DataFrame, pd.DataFrame] | None
 ) -> list[str]:
     """`new` holds the features and ids of the rows to score. Returns the names of the files."""
-    fit = result._fit
+    fit = result.cross_fit
     names = list(FILES if new else FILES[:-1])
     texts = [
         _csv(ids, as_columns(fit.log, fit.payoff, fit.choice, result.extrapolated.to_numpy(), None)),

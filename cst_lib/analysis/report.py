@@ -51,13 +51,13 @@ def _comparison(lift: Estimate, rival: str) -> str:
 def finding(result: Analysis) -> list[str]:
     sentences = [
         f"The recommendations would pay about {_number(result.value.value)} for each row (95% interval: "
-        f"{_interval(result.value)}). The logged actions paid {_number(result._fit.log.reward.mean())}.",
+        f"{_interval(result.value)}). The logged actions paid {_number(result.cross_fit.log.reward.mean())}.",
         _comparison(result.lift_over_logged, "the logged actions"),
         _comparison(
             result.lift_over_best_single, f"giving everybody the best single action, {result.best_single_action}"
         ),
     ]
-    if leaks := getattr(result._fit.log, "leaks", None):
+    if leaks := getattr(result.cross_fit.log, "leaks", None):
         sentences.insert(
             0, f"Do not rely on this until you have checked {', '.join(map(str, leaks))}: see the warnings."
         )
@@ -65,9 +65,9 @@ def finding(result: Analysis) -> list[str]:
 
 
 def summary(result: Analysis) -> dict[str, Any]:
-    log = result._fit.log
+    log = result.cross_fit.log
     counts = (
-        np.bincount(index, minlength=len(log.actions)).tolist() for index in (log.action_index, result._fit.choice)
+        np.bincount(index, minlength=len(log.actions)).tolist() for index in (log.action_index, result.cross_fit.choice)
     )
     estimates = {
         name: {
@@ -101,7 +101,7 @@ def page(result: Analysis) -> str:
         warnings.filterwarnings("ignore", "Glyph .* missing")
         for draw in (figures.response_curves, figures.overlap, figures.calibration):
             figure, svg = Figure(), io.BytesIO()
-            draw(figure, result._fit)
+            draw(figure, result.cross_fit)
             figure.savefig(svg, format="svg", metadata={"Date": None})
             pictures[draw.__name__] = "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
     estimates = [
