@@ -8,7 +8,7 @@
 # To answer, we must know what each price would have done. The log shows one of them.
 # This chapter builds a small log, and shows two ways in which it misleads.
 
-# %% tags=["parameters", "remove-cell"]
+# %% tags=["parameters", "hide-input"]
 device = "cpu"
 
 # %%

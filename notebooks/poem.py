@@ -9,7 +9,7 @@
 # Models*, minimises it over linear policies by gradient descent {cite:p}`poemslides`. We
 # write it by hand, check it against the library, and watch the penalty work.
 
-# %% tags=["parameters", "remove-cell"]
+# %% tags=["parameters", "hide-input"]
 device = "cpu"
 
 # %% tags=["hide-input"] mystnb={"code_prompt_show": "Show the set-up", "code_prompt_hide": "Hide the set-up"}

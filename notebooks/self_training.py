@@ -8,7 +8,7 @@
 # probabilities {cite:p}`cst`. This chapter writes the method by hand, checks it against
 # the library, and shows that the paper's algorithm can be read in two ways.
 
-# %% tags=["parameters", "remove-cell"]
+# %% tags=["parameters", "hide-input"]
 device = "cpu"
 
 # %%

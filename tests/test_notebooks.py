@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import jupytext
 import nbformat
@@ -12,7 +13,8 @@ import pytest
 import yaml
 
 from cst_lib.publishing import site
-from cst_lib.publishing.notebooks import execute
+from cst_lib.publishing.notebooks import execute, refresh, restored, run
+from cst_lib.publishing.plain import plain
 from cst_lib.sources import ROOT
 
 SOURCES = sorted((ROOT / "notebooks").glob("*.py"))
@@ -20,18 +22,27 @@ SOURCES = sorted((ROOT / "notebooks").glob("*.py"))
 
 @pytest.mark.parametrize("source", SOURCES, ids=lambda path: path.stem)
 def test_a_notebook_is_executed_and_in_step_with_its_source(source):
-    def essence(cell):
-        caption = cell.metadata.get("mystnb", {}).get("figure")
-        return cell.cell_type, cell.source, cell.metadata.get("tags", []), caption
-
-    notebook = nbformat.read(source.with_suffix(".ipynb"), as_version=4)
-    assert [essence(cell) for cell in notebook.cells] == [essence(cell) for cell in jupytext.read(source).cells]
+    notebook, myst = nbformat.read(source.with_suffix(".ipynb"), as_version=4), restored(source)
+    remedy = f"Run `python -m cst_lib.publishing.notebooks {source.stem}`."
+    assert myst and notebook.cells == plain(myst, source.stem).cells, remedy
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]
     assert [cell.execution_count for cell in code] == list(range(1, len(code) + 1))
-    for cell in code:
-        if any("image/png" in output.get("data", {}) for output in cell.outputs):
+    for cell in myst.cells:
+        if any("image/png" in output.get("data", {}) for output in cell.get("outputs", ())):
             assert cell.metadata["mystnb"]["figure"]["caption"]
     assert str(ROOT) not in nbformat.writes(notebook)
+
+
+@pytest.mark.parametrize("source", SOURCES, ids=lambda path: path.stem)
+def test_a_chapter_folds_its_parameters_and_shows_every_name_that_it_uses(source):
+    """The quick form of test_pages.py's run of the shown code."""
+    cells = [(cell, set(cell.metadata.get("tags", ()))) for cell in jupytext.read(source).cells]
+    removed = {"remove-cell", "remove-input"}
+    shown = "\n".join(cell.source for cell, tags in cells if cell.cell_type == "code" and not tags & removed)
+    ruff = [sys.executable, "-m", "ruff", "check", "--isolated", "--select", "F821", "-"]
+    done = subprocess.run(ruff, input=shown, capture_output=True, encoding="utf-8")
+    assert done.returncode == 0, done.stdout
+    assert not any("parameters" in tags and tags & removed for _, tags in cells)
 
 
 def test_every_chapter_is_in_the_book():
@@ -50,9 +61,9 @@ def copy(tmp_path):
     return tmp_path
 
 
-def nbval(folder, **variables):
+def nbval(folder, notebook="self_training.ipynb", **variables):
     options = ["--nbval", "--nbval-current-env", "--nbval-sanitize-with", "nbval.cfg", "-x"]
-    command = [sys.executable, "-m", "pytest", *options, "self_training.ipynb"]
+    command = [sys.executable, "-m", "pytest", *options, notebook]
     environment = os.environ | {"PYTHONPATH": str(folder)} | variables
     return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
 
@@ -62,13 +73,84 @@ def test_nbval_passes_on_other_threads_and_instructions(copy):
     assert done.returncode == 0, done.stdout
 
 
-def test_nbval_fails_when_a_constant_in_the_loss_changes(copy):
-    path = copy / "cst_lib" / "learners" / "imputation.py"
-    original = "weight = batch.share[:, None] / self.actions"
-    assert original in path.read_text()
-    path.write_text(path.read_text().replace(original, original + " * 1.02"))
-    done = nbval(copy)
-    assert done.returncode == 1 and "Cell outputs differ" in done.stdout
+def test_nbval_fails_when_a_model_predicts_differently(copy):
+    startup = copy / "ipython" / "profile_default" / "startup"
+    startup.mkdir(parents=True)
+    (startup / "drift.py").write_text(
+        "import cst_lib\n"
+        "cst_lib.CST.predict_proba = lambda *given, true=cst_lib.CST.predict_proba: true(*given) * 0.98\n"
+    )
+    done = nbval(copy, IPYTHONDIR=str(copy / "ipython"))
+    assert done.returncode == 1 and "Cell outputs differ" in done.stdout and "same predictions" in done.stdout
+
+
+QUOTING = """\
+# %% tags=["parameters", "hide-input"]
+rows = 100
+
+# %% tags=["experiment"]
+import os
+
+from IPython.display import display
+
+from cst_lib.presenting.prose import quote
+
+notice = display({}, raw=True, display_id=True)
+quote("d", live=rows)
+if rows == 100:
+    quote(".2f", stored=float(os.environ.get("STORED", -0.25)))
+else:
+    notice.update({"text/markdown": "Other settings."}, raw=True)
+
+# %% [markdown]
+# {glue:text}`live` rows give {glue:text}`stored`.
+"""
+
+
+@pytest.fixture(scope="module")
+def quoting(tmp_path_factory):
+    source = tmp_path_factory.mktemp("chapter") / "quoting.py"
+    source.write_text(QUOTING)
+    refresh(["quoting"], source.parent)
+    return source
+
+
+def test_a_notebook_has_its_numbers_and_no_placeholder(quoting):
+    _, code, prose = nbformat.read(quoting.with_suffix(".ipynb"), as_version=4).cells
+    assert prose.source == "100 rows give −0.25."
+    assert [list(output.data) for output in code.outputs] == [["application/papermill.record/text/plain"]] * 2
+    assert restored(quoting).cells[0].metadata.mystnb["code_prompt_show"] == "Show the parameters"
+
+
+def test_other_settings_quote_the_stored_run_where_they_quote_nothing(quoting):
+    myst = run(quoting, {"rows": 7})
+    assert myst.cells[-1].source == "{glue:text}`live` rows give −0.25."
+    assert plain(myst, "quoting").cells[-1].source == "7 rows give −0.25."
+    assert myst.cells[-2].outputs[0].data == {"text/markdown": "Other settings."}
+
+
+def test_without_parameters_a_value_that_is_no_longer_quoted_is_an_error(quoting, tmp_path):
+    shutil.copy(quoting.with_suffix(".ipynb"), tmp_path)
+    (tmp_path / "quoting.py").write_text("# %%\npass\n\n# %% [markdown]\n# {glue:text}`stored`\n")
+    with pytest.raises(ValueError, match="quoting.py: There is no quoted value 'stored'"):
+        refresh(["quoting"], tmp_path)
+
+
+def test_new_prose_needs_no_execution_but_new_code_does(quoting, tmp_path, capsys):
+    target = Path(shutil.copy(quoting.with_suffix(".ipynb"), tmp_path))
+    for edited in (QUOTING.replace("rows give", "lines give"), QUOTING.replace("100", "200")):
+        (tmp_path / "quoting.py").write_text(edited)
+        refresh([], tmp_path)
+        assert "100 lines give" in target.read_text(encoding="utf-8")
+    assert capsys.readouterr().err.count("quoting has new code") == 1
+
+
+def test_nbval_fails_when_a_quoted_number_changes(quoting, copy):
+    shutil.copy(quoting.with_suffix(".ipynb"), copy)
+    done = nbval(copy, "quoting.ipynb")
+    assert done.returncode == 0, done.stdout
+    done = nbval(copy, "quoting.ipynb", STORED="-0.26")
+    assert done.returncode == 1 and "Cell outputs differ" in done.stdout and "0.26" in done.stdout
 
 
 def test_the_results_chapter_retrains_and_reads_no_stored_row(copy, monkeypatch):
@@ -108,5 +190,3 @@ def test_the_environment_gives_the_address_and_the_quick_profile_is_announced(tm
     config = yaml.safe_load((source / "_config.yml").read_text())
     assert config["repository"]["url"] == "https://git.example/owner/book"
     assert "quick profile" in config["html"]["announcement"]
-    first = nbformat.read(source / "notebooks" / "poem.ipynb", as_version=4).cells[0]
-    assert "git+https://git.example/owner/book" in first.source

@@ -33,7 +33,7 @@ jobs:
       - uses: actions/upload-artifact@v4
         with:
           name: notebooks
-          path: _build/source/notebooks/*.ipynb
+          path: _build/html/_sources/notebooks/*.ipynb
 
   publish:
     if: github.ref == 'refs/heads/main' && github.event_name != 'pull_request'
@@ -56,7 +56,7 @@ jobs:
       - name: Push the notebooks that Colab and Binder open
         run: |
           git -c user.name="$(git log -1 --format=%an)" -c user.email="$(git log -1 --format=%ae)" \
-            commit --all --allow-empty --message "Add the install cell to each notebook"
+            commit --all --allow-empty --message "Let each notebook install the library and link to the pages"
           git push --force origin HEAD:refs/heads/launch
       - id: pages
         uses: actions/deploy-pages@v4

@@ -1,10 +1,12 @@
 """Execute a chapter's jupytext source with papermill, and write a notebook that is the same every time.
 
-`python -m cst_lib.publishing.notebooks NAME...` refreshes the named chapters in a checkout.
+`python -m cst_lib.publishing.notebooks NAME...` executes the named chapters in a checkout. It also renews the prose
+of the others, since one new figure renumbers all that follow.
 """
 
 import ast
 import base64
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -17,10 +19,13 @@ from papermill.exceptions import PapermillExecutionError
 
 from cst_lib.atomic import write_atomically
 from cst_lib.checks import nearest
+from cst_lib.publishing.plain import plain, quoted
+from cst_lib.publishing.references import escaped, find
 from cst_lib.sources import ROOT
 
 KERNEL = {"display_name": "Python 3", "language": "python", "name": "python3"}
 QUIET = "--IPKernelApp.log_level=ERROR"
+PROMPTS = {"code_prompt_show": "Show the parameters", "code_prompt_hide": "Hide the parameters"}
 
 
 def parameter_names(source: Path) -> list[str]:
@@ -30,6 +35,12 @@ def parameter_names(source: Path) -> list[str]:
 
 
 def execute(source: Path, target: Path, parameters: dict[str, Any] | None = None) -> None:
+    """Write the executed chapter in plain Markdown."""
+    write(plain(run(source, parameters), source.stem), target)
+
+
+def run(source: Path, parameters: dict[str, Any] | None = None) -> Any:
+    """The executed chapter, with its prose still in MyST."""
     known = parameter_names(source)
     for name in parameters or {}:
         if name not in known:  # papermill would only warn
@@ -37,7 +48,7 @@ def execute(source: Path, target: Path, parameters: dict[str, Any] | None = None
     notebook = jupytext.read(source)
     notebook.metadata = {"kernelspec": KERNEL}
     with tempfile.TemporaryDirectory() as folder:
-        draft = Path(folder) / target.name
+        draft = Path(folder) / f"{source.stem}.ipynb"
         nbformat.write(notebook, draft)
         try:
             notebook = papermill.execute_notebook(
@@ -47,7 +58,35 @@ def execute(source: Path, target: Path, parameters: dict[str, Any] | None = None
             raise ValueError(
                 f"{source.name} failed in cell {error.exec_count}: {error.ename}: {error.evalue}"
             ) from error
-    write_atomically(target, nbformat.writes(_tidied(notebook)) + "\n")
+    if parameters:
+        _quote_the_stored_run(notebook, source)
+    return _tidied(notebook)
+
+
+def restored(source: Path) -> Any:
+    """What `run` would give, with the committed notebook's outputs. None if that notebook has other code."""
+    notebook, path = jupytext.read(source), source.with_suffix(".ipynb")
+    old = _code(nbformat.read(path, as_version=4)) if path.exists() else []
+    if [cell.source for cell in _code(notebook)] != [cell.source for cell in old]:
+        return None
+    for cell, executed in zip(_code(notebook), old, strict=True):
+        cell.outputs, cell.execution_count = executed.outputs, executed.execution_count
+    return _tidied(notebook)
+
+
+def refresh(names: list[str], folder: Path = ROOT / "notebooks") -> None:
+    sources = {source.stem: source for source in sorted(folder.glob("*.py"))}
+    for source in [find(Path(name).stem, sources, "chapter") for name in names]:
+        execute(source, source.with_suffix(".ipynb"))
+    for name, source in sources.items():
+        if notebook := restored(source):
+            write(plain(notebook, name), source.with_suffix(".ipynb"))
+        else:
+            print(f"{name} has new code, and is left as it was. Name it to execute it.", file=sys.stderr)
+
+
+def write(notebook: Any, target: Path) -> None:
+    write_atomically(target, nbformat.writes(notebook) + "\n")
 
 
 def first_png(path: Path) -> bytes:
@@ -55,16 +94,39 @@ def first_png(path: Path) -> bytes:
     return base64.b64decode(next(o["data"]["image/png"] for o in outputs if "image/png" in o.get("data", {})))
 
 
+def _code(notebook: Any) -> list[Any]:
+    return [cell for cell in notebook.cells if cell.cell_type == "code"]
+
+
+def _quote_the_stored_run(notebook: Any, source: Path) -> None:
+    """A run with other settings skips the cells that quote stored results. Its prose keeps the committed numbers."""
+    paths = [folder / f"{source.stem}.ipynb" for folder in (source.parent, ROOT / "notebooks")]
+    stored = next((quoted(nbformat.read(path, as_version=4)) for path in paths if path.exists()), {})
+    fresh = quoted(notebook)
+    missing = {name: escaped(text) for name, text in stored.items() if name not in fresh}
+
+    def filled(text: str) -> str:
+        return re.sub(r"\{glue:text\}`([^`]+)`", lambda role: missing.get(role[1], role[0]), text)
+
+    for cell in notebook.cells:
+        if cell.cell_type == "markdown":
+            cell.source = filled(cell.source)
+        elif figure := cell.metadata.get("mystnb", {}).get("figure"):
+            figure["caption"] = filled(figure["caption"])
+
+
 def _tidied(notebook: Any) -> Any:
-    """Without times, random ids or stderr, which holds progress bars and this machine's paths."""
+    """Without times, random ids, empty placeholders or stderr, which holds progress bars and local paths."""
     notebook.metadata = nbformat.from_dict({"kernelspec": KERNEL, "language_info": {"name": "python"}})
     for number, cell in enumerate(notebook.cells):
         cell.id = f"cell-{number}"
         cell.metadata = nbformat.from_dict({k: v for k, v in cell.metadata.items() if k in ("tags", "mystnb") and v})
         if figure := cell.metadata.get("mystnb", {}).get("figure"):
             cell.metadata["mystnb"]["image"] = {"alt": figure["caption"]}
+        if "parameters" in cell.metadata.get("tags", ()):
+            cell.metadata["mystnb"] = PROMPTS | cell.metadata.get("mystnb", {})
         if cell.cell_type == "code":
-            cell.outputs = _joined([output for output in cell.outputs if output.get("name") != "stderr"])
+            cell.outputs = _joined([o for o in cell.outputs if o.get("name") != "stderr" and o.get("data") != {}])
     return notebook
 
 
@@ -80,6 +142,7 @@ def _joined(outputs: list[Any]) -> list[Any]:
 
 
 if __name__ == "__main__":
-    for chapter in sys.argv[1:]:
-        path = ROOT / "notebooks" / Path(chapter).name
-        execute(path.with_suffix(".py"), path.with_suffix(".ipynb"))
+    try:
+        refresh(sys.argv[1:])
+    except ValueError as error:
+        sys.exit(str(error))

@@ -1,6 +1,7 @@
 """Build the book in a copy of its sources, so that a parameterised run never touches the originals."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -13,10 +14,11 @@ import yaml
 from tqdm import tqdm
 
 from cst_lib.engine.training import resolve_device
-from cst_lib.publishing.notebooks import execute, first_png, parameter_names
+from cst_lib.publishing.notebooks import first_png, parameter_names, run, write
+from cst_lib.publishing.plain import plain
 from cst_lib.sources import IS_CHECKOUT, ROOT
 
-LAUNCH_BRANCH = "launch"  # where the workflow puts the notebooks that have an install cell
+LAUNCH_BRANCH = "launch"  # where the workflow puts the pages' downloads, which have an install cell
 MARKER = ".cst-book"
 QUICK_BANNER = "These pages show the quick profile: a smoke test. Its numbers do not support the text."
 
@@ -32,13 +34,13 @@ def build(out: Path | None, recompute: bool = False, profile: str | None = None,
     if recompute or profile == "quick":
         # The chapters share one folder, so each sweep runs once, and an interrupted build resumes.
         parameters |= {"recompute": True, "out": str(unfinished)}
-    execute_all(source / "notebooks", parameters)
+    chapters = execute_all(source / "notebooks", parameters)
     if IS_CHECKOUT and out is None and not parameters:
-        for notebook in (source / "notebooks").glob("*.ipynb"):
-            shutil.copyfile(notebook, ROOT / "notebooks" / notebook.name)
-        (ROOT / "book" / "_static" / "headline.png").write_bytes(first_png(source / "notebooks" / "scorecard.ipynb"))
+        for name, notebook in chapters.items():
+            write(plain(notebook, name), ROOT / "notebooks" / f"{name}.ipynb")
+        (ROOT / "book" / "_static" / "headline.png").write_bytes(first_png(ROOT / "notebooks" / "scorecard.ipynb"))
     configure(source, profile, repository())
-    render(source, folder)
+    render(source, folder, chapters)
     if "out" in parameters and unfinished.exists():
         shutil.copytree(unfinished, folder / "recomputed" / unfinished.name, dirs_exist_ok=True)
         shutil.rmtree(unfinished)
@@ -60,17 +62,17 @@ def stage(folder: Path) -> Path:
     return source
 
 
-def execute_all(folder: Path, parameters: dict[str, Any]) -> None:
+def execute_all(folder: Path, parameters: dict[str, Any]) -> dict[str, Any]:
     chapters = sorted(folder.glob("*.py"))
     calls = []
     for chapter in chapters:
         taken = {name: value for name, value in parameters.items() if name in parameter_names(chapter)}
-        calls.append(joblib.delayed(execute)(chapter, chapter.with_suffix(".ipynb"), taken))
+        calls.append(joblib.delayed(run)(chapter, taken))
     # A sweep uses every core itself, and some sweeps measure time.
     jobs = 1 if parameters.get("recompute") else min(joblib.cpu_count(), 4)
-    finished = joblib.Parallel(jobs, return_as="generator_unordered", batch_size=1)(calls)
-    for _ in tqdm(finished, "Executing chapters", len(chapters)):
-        pass
+    finished = joblib.Parallel(jobs, return_as="generator", batch_size=1)(calls)
+    notebooks = tqdm(finished, "Executing chapters", len(chapters))
+    return {chapter.stem: notebook for chapter, notebook in zip(chapters, notebooks, strict=True)}
 
 
 def repository() -> str | None:
@@ -78,6 +80,26 @@ def repository() -> str | None:
     server, name = os.environ.get("GITHUB_SERVER_URL"), os.environ.get("GITHUB_REPOSITORY")
     address = os.environ.get("CST_REPOSITORY") or (f"{server}/{name}" if server and name else None)
     return address and address.rstrip("/").removesuffix(".git")
+
+
+def pages_address(address: str | None) -> str | None:
+    """Where the pages are served: GitHub's usual place for the repository, unless the environment names another."""
+    github = re.fullmatch(r"https://github\.com/([^/]+)/([^/]+)", address or "")
+    usual = github and f"https://{github[1]}.github.io/{github[2]}".removesuffix(f"/{github[1]}.github.io")
+    return os.environ.get("CST_SITE", "").rstrip("/") or usual
+
+
+def download(notebook: Any, name: str, address: str | None) -> Any:
+    """A notebook that is opened alone, as in Colab: it installs the library, and links to the published pages."""
+    notebook = plain(notebook, name, pages_address(address))
+    if address:
+        install = (
+            "import importlib.util\n\n"
+            'if importlib.util.find_spec("cst_lib") is None:\n'
+            f'    %pip install --quiet "cst-lib[book] @ git+{address}"'
+        )
+        notebook.cells.insert(0, nbformat.v4.new_code_cell(install, id="install"))
+    return notebook
 
 
 def configure(source: Path, profile: str | None, address: str | None) -> None:
@@ -92,26 +114,20 @@ def configure(source: Path, profile: str | None, address: str | None) -> None:
             "binderhub_url": "https://mybinder.org",
             "notebook_interface": "jupyterlab",
         }
-        install = (
-            "import importlib.util\n\n"
-            'if importlib.util.find_spec("cst_lib") is None:\n'
-            f'    %pip install --quiet "cst-lib[book] @ git+{address}"'
-        )
-        for path in (source / "notebooks").glob("*.ipynb"):
-            notebook = nbformat.read(path, as_version=4)
-            notebook.cells.insert(
-                0, nbformat.v4.new_code_cell(install, id="install", metadata={"tags": ["remove-cell"]})
-            )
-            nbformat.write(notebook, path)
     (source / "_config.yml").write_text(yaml.safe_dump(config), encoding="utf-8")
 
 
-def render(source: Path, folder: Path) -> None:
+def render(source: Path, folder: Path, chapters: dict[str, Any]) -> None:
+    downloads = {name: download(notebook, name, repository()) for name, notebook in chapters.items()}
+    for name, notebook in chapters.items():
+        write(notebook, source / "notebooks" / f"{name}.ipynb")
     jupyter_book = [sys.executable, "-c", "from jupyter_book.cli.main import main; main()"]
     done = subprocess.run(
         [*jupyter_book, "build", str(source), "-W", "-n", "--keep-going", "-q"], stdout=subprocess.PIPE
     )
     if done.returncode:
         raise ValueError("Sphinx found the faults above. Any earlier pages are unchanged.")
+    for name, notebook in downloads.items():  # Sphinx offers its own input, which is MyST
+        write(notebook, source / "_build" / "html" / "_sources" / "notebooks" / f"{name}.ipynb")
     shutil.rmtree(folder / "html", ignore_errors=True)
     (source / "_build" / "html").rename(folder / "html")

@@ -1,0 +1,82 @@
+"""A chapter's second form, for Jupyter, Colab and GitHub: the same cells, with plain Markdown in place of MyST."""
+
+import ast
+import copy
+from collections import Counter
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+import jupytext
+import nbformat
+import yaml
+
+from cst_lib.presenting.prose import QUOTED
+from cst_lib.publishing.blocks import Blocks, Label
+from cst_lib.publishing.references import Prose, check_plain
+from cst_lib.sources import ROOT
+
+
+def plain(notebook: Any, name: str, site: str | None = None) -> Any:
+    """Convert the executed chapter `name`. Its links lead to its neighbours in a clone, or to the pages at `site`."""
+    page = f"notebooks/{name}.ipynb"
+    prose = Prose(page, *_numbering(page, notebook), quoted(notebook), site)
+    result = copy.deepcopy(notebook)
+    try:
+        result.cells = list(_converted(result.cells, prose))
+        if references := prose.references():
+            result.cells.append(nbformat.v4.new_markdown_cell(references, id="references"))
+        for cell in result.cells:
+            if cell.cell_type == "markdown":
+                check_plain(cell.source)
+    except ValueError as error:
+        raise ValueError(f"{name}.py: {error}") from error
+    return result
+
+
+def quoted(notebook: Any) -> dict[str, str]:
+    """What the notebook's cells handed to `quote`."""
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    return {o.metadata.scrapbook.name: ast.literal_eval(o.data[QUOTED]) for o in outputs if QUOTED in o.get("data", {})}
+
+
+def _converted(cells: list[Any], blocks: Blocks) -> Iterator[Any]:
+    for cell in cells:
+        tags, figure = set(cell.metadata.get("tags", ())), cell.metadata.pop("mystnb", {}).get("figure")
+        if cell.cell_type == "markdown":
+            cell.source = blocks.convert(cell.source)
+        elif tags & {"hide-input", "hide-cell", "remove-input", "remove-cell"} and "parameters" not in tags:
+            cell.metadata["jupyter"] = {"source_hidden": True}
+            if "hide-cell" in tags:  # a solution
+                cell.metadata["jupyter"]["outputs_hidden"] = cell.metadata["collapsed"] = True
+        yield cell
+        if figure:
+            caption = blocks.caption("Fig.", figure.get("name", ""), figure["caption"])
+            yield nbformat.v4.new_markdown_cell(caption, id=f"{cell.id}-caption")
+
+
+def _numbering(page: str, notebook: Any) -> tuple[Counter[str], dict[str, Label]]:
+    """The counts at the top of `page`, and the whole book's labels. A page that is not in the book comes last."""
+    toc = yaml.safe_load((ROOT / "_toc.yml").read_text(encoding="utf-8"))
+    names = [toc["root"], *(chapter["file"] for part in toc["parts"] for chapter in part["chapters"])]
+    pages = [name + (".ipynb" if name.startswith("notebooks/") else ".md") for name in names]
+    counts: Counter[str] = Counter()
+    labels: dict[str, Label] = {}
+    for other in dict.fromkeys([*pages, page]):
+        blocks = Blocks(other, counts, labels)
+        if other == page:
+            at_top, cells = counts.copy(), notebook.cells
+        else:
+            text = (ROOT / other.replace(".ipynb", ".py")).read_text(encoding="utf-8")
+            cells = _cells(text, other.endswith(".md"))
+        for cell in cells:
+            if cell.cell_type == "markdown":
+                blocks.convert(cell.source)
+            elif figure := cell.metadata.get("mystnb", {}).get("figure"):
+                blocks.caption("Fig.", figure.get("name", ""), figure["caption"])
+    return at_top, labels
+
+
+@cache
+def _cells(text: str, is_markdown: bool) -> list[Any]:
+    return [nbformat.v4.new_markdown_cell(text)] if is_markdown else jupytext.reads(text, "py:percent").cells
