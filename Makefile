@@ -1,14 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PAGE_TESTS := tests/test_pages.py tests/test_browser.py
 
-.PHONY: book test lint
+.PHONY: book test test-pages lint
 
 book: .venv/installed
 	$(BIN)/cst book
 
 test: lint
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile --nbval --nbval-current-env \
-		--nbval-sanitize-with tests/nbval.cfg tests notebooks/*.ipynb
+		--nbval-sanitize-with tests/nbval.cfg $(PAGE_TESTS:%=--ignore %) tests notebooks/*.ipynb
+
+test-pages: book
+	OMP_NUM_THREADS=1 CST_OFFLINE=1 $(BIN)/pytest -n auto --maxprocesses 4 $(PAGE_TESTS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

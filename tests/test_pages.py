@@ -1,0 +1,75 @@
+"""The built pages: the code that they show runs, and their downloads say what they say."""
+
+import multiprocessing
+import re
+import shutil
+from concurrent.futures import ProcessPoolExecutor
+
+import nbformat
+import pytest
+from bs4 import BeautifulSoup
+from markdown_checks import check_reads_well, prose
+
+from cst_lib.publishing import site
+from cst_lib.publishing.notebooks import restored
+from cst_lib.sources import ROOT
+
+HTML = ROOT / "_build" / "html"
+DOWNLOADS = HTML / "_sources" / "notebooks"
+CHAPTERS = sorted(source.stem for source in (ROOT / "notebooks").glob("*.py"))
+PAGES = [f"notebooks/{name}" for name in CHAPTERS] + sorted(f"book/{page.stem}" for page in ROOT.glob("book/*.md"))
+
+pytestmark = pytest.mark.skipif(not HTML.exists(), reason="needs the pages that `make book` builds")
+
+
+def article(page):
+    return BeautifulSoup((HTML / f"{page}.html").read_text(encoding="utf-8"), "html.parser").article
+
+
+@pytest.fixture(scope="module")
+def processes():
+    """Each page gets a process of its own, forked from one that has imported the slow libraries."""
+    if "forkserver" not in multiprocessing.get_all_start_methods():
+        return multiprocessing.get_context("spawn")
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["torch", "sklearn.ensemble", "seaborn", "cst_lib"])
+    return context
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_code_on_a_page_runs_when_copied_in_order(page, processes, tmp_path):
+    blocks = [block.get_text() for block in article(page).select(".cell_input pre, .highlight-python pre")]
+    if page.startswith("book/"):  # a reference page takes the import, and the reader's own file, for granted
+        blocks.insert(0, "import cst_lib as cst")
+        shutil.copy(ROOT / "tests" / "cases" / "offers.csv", tmp_path)
+    assert blocks
+    (tmp_path / "copied.py").write_text("\n".join(blocks), encoding="utf-8")
+    reader = (
+        f"import matplotlib, os, runpy; matplotlib.use('agg'); os.chdir({str(tmp_path)!r});"
+        "runpy.run_path('copied.py', run_name='__main__')"
+    )
+    with ProcessPoolExecutor(1, processes) as process:
+        process.submit(exec, reader, {}).result()
+
+
+@pytest.mark.parametrize("name", CHAPTERS)
+def test_the_download_reads_well_and_has_the_pages_numbers(name):
+    notebook, page = nbformat.read(DOWNLOADS / f"{name}.ipynb", as_version=4), article(f"notebooks/{name}")
+    check_reads_well(notebook, DOWNLOADS, site.pages_address(site.repository()), HTML)
+    text = prose(notebook)
+    numbered = re.findall(r"^(?:> (?:<a .*?</a>)?|<a .*?</a>)\*\*([A-Z][a-z]+\.? \d+)\*\*", text, re.MULTILINE)
+    assert numbered == [n for tag in page.select(".caption-number") if (n := tag.get_text().strip())[-1].isdigit()]
+    assert re.findall(r"\\tag\{(\d+)\}", text) == [tag.get_text().strip("()#") for tag in page.select(".eqno")]
+    for tag in page.select(".pasted-text"):
+        assert tag.get_text() in text.replace("\\", "")
+
+
+@pytest.mark.parametrize("name", CHAPTERS)
+def test_a_launch_copy_links_to_places_in_the_pages(name, monkeypatch):
+    monkeypatch.setenv("CST_SITE", "https://book.example")
+    launch = site.download(restored(ROOT / "notebooks" / f"{name}.py"), name, "https://git.example/owner/book")
+    check_reads_well(launch, None, "https://book.example", HTML)
+
+
+def test_the_parameters_are_folded():
+    assert "Show the parameters" in article("notebooks/poem").select_one("details").get_text()
