@@ -133,7 +133,7 @@ def test_without_parameters_a_value_that_is_no_longer_quoted_is_an_error(quoting
     shutil.copy(quoting.with_suffix(".ipynb"), tmp_path)
     (tmp_path / "quoting.py").write_text("# %%\npass\n\n# %% [markdown]\n# {glue:text}`stored`\n")
     with pytest.raises(ValueError, match="quoting.py: There is no quoted value 'stored'"):
-        refresh(["quoting"], tmp_path)
+        execute(tmp_path / "quoting.py", tmp_path / "run.ipynb")
 
 
 def test_new_prose_needs_no_execution_but_new_code_does(quoting, tmp_path, capsys):
