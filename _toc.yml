@@ -27,6 +27,7 @@ parts:
       - file: notebooks/variants
       - file: notebooks/super_learner
       - file: notebooks/method_map
+      - file: notebooks/your_method
   - caption: Your own log
     chapters:
       - file: notebooks/own_log

@@ -1,4 +1,4 @@
-"""The `cst` command."""
+"""The `cst` command. Each subcommand imports what it needs, so that `--help` answers at once."""
 
 import argparse
 import io
@@ -8,10 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from cst_lib.checks import check_choice
-from cst_lib.experiments.catalogue import EXPERIMENTS
-from cst_lib.experiments.runner import run
-from cst_lib.experiments.task import PROFILES
+from cst_lib.experiments.catalogue import EXPERIMENTS, PROFILES
 from cst_lib.sources import IS_CHECKOUT, STORED_RESULTS
 
 DEVICE = "cpu, cuda or cuda:N; default: CUDA where present"
@@ -75,14 +72,17 @@ def analyze_file(options: argparse.Namespace) -> None:
 
 
 def run_experiments(options: argparse.Namespace) -> None:
+    from cst_lib.checks import check_choice
+    from cst_lib.experiments.runner import run
+
     folder = options.out
     if folder is None:
         folder = STORED_RESULTS if IS_CHECKOUT else Path("results")
         folder = folder / "quick" if options.profile == "quick" else folder
     chosen = [EXPERIMENTS[name] for name in (EXPERIMENTS if "all" in options.experiment else options.experiment)]
-    offered = {experiment.name: experiment.datasets + experiment.on_request for experiment in chosen}
+    offered = {experiment.name: [task.dataset for task in experiment.plan(options.profile)] for experiment in chosen}
     for dataset in options.dataset or ():
-        check_choice("--dataset", dataset, list(dict.fromkeys(sum(offered.values(), ()))))
+        check_choice("--dataset", dataset, list(dict.fromkeys(sum(offered.values(), []))))
     for experiment in chosen:
         datasets = [name for name in options.dataset or () if name in offered[experiment.name]]
         if datasets or not options.dataset:
@@ -92,6 +92,8 @@ def run_experiments(options: argparse.Namespace) -> None:
 
 
 def print_benchmark(options: argparse.Namespace) -> None:
+    from cst_lib.experiments.runner import run
+
     with tempfile.TemporaryDirectory() as folder:
         rows = run(EXPERIMENTS["benchmark"], Path(folder), device=options.device, datasets=["D2"]).rows
     print(

@@ -1,5 +1,8 @@
 """The book's look. Each method keeps one colour, from the colour-blind-safe sets of Okabe-Ito and Tol."""
 
+from collections.abc import Sequence
+from itertools import cycle
+
 import matplotlib as mpl
 import pandas as pd
 from matplotlib.rcsetup import cycler
@@ -27,11 +30,19 @@ COLORS = {
     "CRF": BLACK,
     "h0's best guess": BLACK,
 }
+YARDSTICKS = ("No context", "h0", "Fixed set")
 
 
 def color(method: str) -> str:
     """Grey for the references that learn nothing."""
     return COLORS.get(max((name for name in COLORS if method.startswith(name)), key=len, default=""), GREY)
+
+
+def palette(methods: Sequence[str]) -> dict[str, str]:
+    """A method that the book does not know takes a colour that the others leave free."""
+    known = {method: color(method) for method in methods}
+    spare = cycle([c for c in (GREEN, PINK, INDIGO, RED, SKY, TEAL, WINE, OLIVE) if c not in known.values()] or [BLACK])
+    return {method: next(spare) if c == GREY and method not in YARDSTICKS else c for method, c in known.items()}
 
 
 STYLE = {

@@ -8,31 +8,32 @@
 # {ref}`ch-convergence` showed that CST-RI's expected gradient is DM's divided by $K$. If that
 # is the whole story, any brake on DM should do as well. The paper tries none, so we do.
 
-# %% tags=["parameters", "remove-cell"]
-profile = "paper"  # or "quick"
-recompute = False  # rerun the sweeps in place of reading their stored rows
+# %% tags=["parameters", "hide-input"]
+datasets = ["D1", "D2", "D3", "D4", "D5", "yeast", "scene", "tmc-500"]
+seeds = [0, 1, 2, 3, 4]
+rows = None  # in each log; None is 1,000 for pricing, and otherwise all
+epochs = 1000  # for pricing; Yeast and Scene get a fifth of it, and TMC a twentieth
+jobs = (
+    None  # processes for the rows that must be computed; None is one for each core
+)
+profile = "paper"  # or "quick", a smoke test
+recompute = False  # True ignores the stored rows
 device = "cpu"
-out = None  # a folder for recomputed rows; a temporary one by default
+out = None  # a folder that keeps new rows; a temporary one by default
 
-# %% tags=["hide-input"] mystnb={"code_prompt_show": "Show the set-up", "code_prompt_hide": "Hide the set-up"}
+# %% tags=["experiment", "hide-input"] mystnb={"code_prompt_show": "Show the set-up", "code_prompt_hide": "Hide the set-up"}
+from dataclasses import replace
+
 import pandas as pd
 
-from cst_lib.plotting import use_style
-from cst_lib.presenting.chapter import Sweeps
-from cst_lib.presenting.plots import forest
+import cst_lib as cst
+from cst_lib.datasets.multilabel import MULTILABEL
+from cst_lib.presenting.chapter import Chapter, log_spaced
 from cst_lib.presenting.prose import quote
-from cst_lib.presenting.tables import (
-    NAMES,
-    datasets_in,
-    differences,
-    margin,
-    paired,
-    table,
-    with_share,
-)
+from cst_lib.presenting.tables import NAMES, datasets_in, margin, paired
 
-use_style()
-sweeps = Sweeps(profile, recompute, device, out)
+quick = {"epochs": 10, "seeds": [0, 1], "rows": 500}
+book = Chapter("controls", globals(), quick, on_request=["tmc"])
 
 # %% [markdown]
 # ## Three brakes
@@ -46,18 +47,99 @@ sweeps = Sweeps(profile, recompute, device, out)
 # | DM, early stop | A fifth of the log is held out, and the epoch with the best loss on it is kept |
 # | DM, weight decay | A decay of 0.001 or 0.01, chosen on a held-out fifth, and then refitted |
 
+
+# %% tags=["experiment"]
+def paper_training(dataset):
+    if dataset not in MULTILABEL:
+        return cst.Training.paper(epochs, 0.01)
+    return cst.Training.paper(
+        max(2, epochs // (20 if "tmc" in dataset else 5)), 0.1
+    )
+
+
+def stopping_early(training):
+    return replace(
+        training, validation_fraction=0.2, patience=max(1, training.epochs // 10)
+    )
+
+
+def controls(dataset):
+    paper = paper_training(dataset)
+    k = MULTILABEL[dataset].labels if dataset in MULTILABEL else 10
+    slow = replace(paper, learning_rate=paper.learning_rate / k)
+    return {
+        "DM, rate / K": cst.DirectMethod(training=slow),
+        "DM, early stop": cst.DirectMethod(training=stopping_early(paper)),
+        "DM, weight decay": cst.DirectMethod(
+            weight_decay=[1e-3, 1e-2], training=paper
+        ),
+    }
+
+
+# %% [markdown]
+# Here is one of them at work. The early-stopped DM sets a fifth of its log aside, and after
+# each epoch measures its loss there. It goes on for a while after the lowest point, to be
+# sure that it was the lowest, and then returns to it.
+
 # %%
-names = ["cst-synthetic", "cst-multilabel", "cst-controls"]
-rows = with_share(pd.concat(sweeps.load(name) for name in names))
-brakes = ["DM, rate / K", "DM, early stop", "DM, weight decay"]
-table(rows, "soft_margin", ["DM", *brakes, "CST-RI"]).T
+problem = cst.make_problem("D2", seeds[0], rows)
+model = controls("D2")["DM, early stop"]
+model.set_params(random_state=seeds[0], training__device=device).fit(problem.log)
+
+held_out = model.history_.set_index("epoch")["held_out_loss"]
+print(f"stopped after {len(held_out)} epochs, and kept epoch {held_out.idxmin()}")
+print(f"test loss: {cst.score(problem, model)['soft_margin']:.2f}")
+
+# %% [markdown]
+# The first call below does that for every control, data set and seed. The loop then gets the
+# paper's DM and CST-RI, and the oracle, whose rows we have from the earlier chapters.
+
+# %% tags=["experiment"]
+shared = {"seeds": seeds, "rows": rows, "jobs": jobs, "device": device}
+results = cst.compare(
+    controls, datasets, store=book.cache("cst-controls"), **shared
+)
+
+# %%
+for name in datasets:
+    paper = paper_training(name)
+    paper = replace(paper, checkpoints=log_spaced(paper.epochs))
+    rivals = {
+        "DM": cst.DirectMethod(training=paper),
+        "CST-RI": cst.CST(training=paper),
+        "Oracle": "oracle",
+    }
+    cache = book.cache("cst-multilabel" if name in MULTILABEL else "cst-synthetic")
+    results = pd.concat(
+        [results, cst.compare(rivals, [name], store=cache, **shared)]
+    )
+
+results.query(
+    "dataset == 'D2' and method == 'DM, early stop' and seed == @seeds[0]"
+    " and metric == 'soft_margin'"
+).round(2).drop(columns="step").reset_index(drop=True)
+
+# %% tags=["remove-cell"]
+if book.unchanged:
+    quote(".0f", minutes=book.minutes("cst-controls"))
+
+# %% [markdown]
+# That line of the results is the fit that we made above. The book comes with all of these
+# rows, and computes only those that a change of yours leaves missing. The chapter's own
+# take {glue:text}`minutes` minutes of one core. Averaged over the seeds, they give:
+
+# %%
+results, brakes = cst.with_share(results), list(controls("D2"))
+cst.table(results, "soft_margin", ["DM", *brakes, "CST-RI"]).T
 
 # %% [markdown]
 # These are soft-margin losses with their standard errors. The figure shows how far each
 # control is from CST-RI, seed by seed.
 
 # %% tags=["hide-input"] mystnb={"figure": {"caption": "Soft-margin loss of each control minus CST-RI's, with paired 95% intervals. Left of the line, the control is better.", "name": "fig-controls-brakes"}}
-forest(rows, "soft_margin", brakes, "CST-RI", "Soft-margin loss minus CST-RI's")
+cst.plot_differences(
+    results, "soft_margin", brakes, "CST-RI", "Soft-margin loss minus CST-RI's"
+)
 
 # %% [markdown]
 # ## Splitting the gain
@@ -70,23 +152,29 @@ forest(rows, "soft_margin", brakes, "CST-RI", "Soft-margin loss minus CST-RI's")
 
 # %% tags=["hide-input"]
 def split(name):
-    gain = paired(rows, "soft_margin", "DM", "CST-RI", name).mean()
+    gain = paired(results, "soft_margin", "DM", "CST-RI", name).mean()
     shares = {
-        brake[4:]: paired(rows, "soft_margin", "DM", brake, name).mean() / gain
+        brake.removeprefix("DM, "): paired(
+            results, "soft_margin", "DM", brake, name
+        ).mean()
+        / gain
         for brake in brakes
     }
-    left = paired(rows, "soft_margin", brakes[0], "CST-RI", name)
+    left = paired(results, "soft_margin", brakes[0], "CST-RI", name)
     return {"gain": gain, **shares, "remains": left.mean(), "±": margin(left)}
 
 
 parts = pd.DataFrame(
-    {NAMES.get(name, name): split(name) for name in datasets_in(rows)}
+    {NAMES.get(name, name): split(name) for name in datasets_in(results)}
 ).T
-percentages = {brake[4:]: parts[brake[4:]].map("{:.0%}".format) for brake in brakes}
+percentages = {
+    name: parts[name].map("{:.0%}".format) for name in parts.columns[1:-2]
+}
 parts.round(3).assign(**percentages)
 
 # %% tags=["remove-cell"]
-quote(".0%", least=parts["rate / K"].min(), most=parts["rate / K"].max())
+if book.unchanged:
+    quote(".0%", least=parts["rate / K"].min(), most=parts["rate / K"].max())
 
 # %% [markdown]
 # On the five pricing problems and on Yeast, the slower learning rate explains all of the
@@ -101,23 +189,49 @@ quote(".0%", least=parts["rate / K"].min(), most=parts["rate / K"].max())
 # oracle's, minus CST-RI's. A star marks a paired 95% interval that excludes 0.
 
 # %%
-differences(rows, "share", ["DM", *brakes], against="CST-RI", digits=1).T
+cst.differences(results, "share", ["DM", *brakes], against="CST-RI", digits=1).T
 
 # %% [markdown]
 # The slow DM earns what CST-RI earns on pricing and Yeast, and more on Scene and TMC-500.
 # The other two brakes are a little behind CST-RI on some pricing problems. So CST-RI is a
-# good brake, and one that needs no held-out rows. We find little sign that it is more.
+# good brake, though how well it does still hangs on the number of epochs. We find little sign that it is more.
 #
 # ## Algorithm 1 as written
 #
 # So far CST has imputed at every step. The paper's text instead fits the log first, and then
 # imputes once a round ({prf:ref}`self-training-rounds`). We run up to five rounds, each a
-# twentieth of the full training length, with sampled and with soft labels.
-#
-# First, from a DM that was trained to the end:
+# twentieth of the full training length, with sampled and with soft labels. The rounds start
+# either from a DM that was trained to the end, or from one that was stopped early.
 
 
-# %%
+# %% tags=["experiment"]
+def in_rounds(dataset):
+    paper = paper_training(dataset)
+    settings = {
+        "schedule": "round",
+        "max_rounds": 5,
+        "round_epochs": max(1, paper.epochs // 20),
+    }
+    return {
+        f"CST rounds, {labels}, {start}": cst.CST(
+            labels, training=training, **settings
+        )
+        for start, training in {
+            "converged": paper,
+            "early stop": stopping_early(paper),
+        }.items()
+        for labels in ("random", "soft")
+    }
+
+
+more = cst.compare(in_rounds, datasets, store=book.cache("cst-controls"), **shared)
+results = pd.concat([results, more])
+
+# %% [markdown]
+# First, the change in soft-margin loss from a DM that was trained to the end:
+
+
+# %% tags=["hide-input"]
 def rounds(start):
     return [f"CST rounds, {labels}, {start}" for labels in ("random", "soft")]
 
@@ -126,21 +240,23 @@ def short(frame):
     return frame.rename(index=lambda name: name.split(", ")[1] + " labels").T
 
 
-short(differences(rows, "soft_margin", rounds("converged"), against="DM"))
+short(cst.differences(results, "soft_margin", rounds("converged"), against="DM"))
 
 # %% [markdown]
 # Then from an early-stopped one. Here each round also keeps its best epoch.
 
 # %%
-short(differences(rows, "soft_margin", rounds("early stop"), "DM, early stop"))
+short(
+    cst.differences(results, "soft_margin", rounds("early stop"), "DM, early stop")
+)
 
 # %% tags=["hide-input"] mystnb={"figure": {"caption": "Self-training in rounds against self-training at every step, with paired 95% intervals.", "name": "fig-controls-rounds"}}
 labels = {
     name: name.replace("CST rounds", "CST")
     for name in rounds("converged") + rounds("early stop")
 }
-forest(
-    rows.replace({"method": labels}),
+cst.plot_differences(
+    results.replace({"method": labels}),
     "soft_margin",
     list(labels.values()),
     "CST-RI",
@@ -161,12 +277,12 @@ forest(
 # **Exercise 1.** Does the same story hold for the Hamming loss?
 
 # %% tags=["hide-cell"] mystnb={"code_prompt_show": "Show solution", "code_prompt_hide": "Hide solution"}
-differences(rows, "hamming", brakes, against="CST-RI").T
+cst.differences(results, "hamming", brakes, against="CST-RI").T
 
 # %% [markdown]
 # **Exercise 2.** How many rounds did the loop take before its predictions stopped moving? The
 # cap is five.
 
 # %% tags=["hide-cell"] mystnb={"code_prompt_show": "Show solution", "code_prompt_hide": "Hide solution"}
-taken = rows[rows["metric"] == "rounds"]
+taken = results[results["metric"] == "rounds"]
 taken.groupby("method")["value"].mean().round(1).to_frame("mean rounds")

@@ -8,54 +8,74 @@
 # We vary those three things one at a time, on two pricing problems and on Scene. Each
 # learner is set up as a practitioner would have it.
 
-# %% tags=["parameters", "remove-cell"]
-profile = "paper"  # or "quick"
-recompute = False  # rerun the sweeps in place of reading their stored rows
+# %% tags=["parameters", "hide-input"]
+datasets = ["D2", "D3", "scene"]
+methods = None  # a list of names from the models below; None is all of them
+seeds = [0, 1, 2, 3, 4]
+levels = 4  # how many points of each axis to run
+epochs = 200  # a cap, since the networks stop early
+iterations = 50  # of POEM's L-BFGS
+jobs = (
+    None  # processes for the rows that must be computed; None is one for each core
+)
+profile = "paper"  # or "quick", a smoke test
+recompute = False  # True ignores the stored rows
 device = "cpu"
-out = None  # a folder for recomputed rows; a temporary one by default
+out = None  # a folder that keeps new rows; a temporary one by default
 
-# %% tags=["hide-input"] mystnb={"code_prompt_show": "Show the set-up", "code_prompt_hide": "Hide the set-up"}
+# %% tags=["experiment", "hide-input"] mystnb={"code_prompt_show": "Show the set-up", "code_prompt_hide": "Hide the set-up"}
+from functools import partial
+
+import numpy as np
 import pandas as pd
+from scipy.special import softmax
+from sklearn.base import clone
 
-from cst_lib.experiments.method_map import OVERLAP
-from cst_lib.plotting import use_style
-from cst_lib.presenting.chapter import Sweeps
-from cst_lib.presenting.plots import curves
-from cst_lib.presenting.tables import by_step, differences, with_share
+import cst_lib as cst
+from cst_lib.datasets.multilabel import load_multilabel
+from cst_lib.presenting.chapter import Chapter
+from cst_lib.presenting.prose import quote
 
-use_style()
-sweeps = Sweeps(profile, recompute, device, out)
+quick = {"epochs": 3, "iterations": 5, "seeds": [0], "levels": 1}
+book = Chapter("method_map", globals(), quick)
 LABEL = "Reward, % of the oracle's"
 
 # %% [markdown]
-# | Method | Set-up |
-# |---|---|
-# | DM, tuned | Weight decay chosen from three values on held-out rows |
-# | UDM, CST-RI | The defaults |
-# | CST + consistency | The AAAI version, taught by DM, with the weight fixed at 1 |
-# | BanditNet | The baseline chosen by two-fold validation |
-# | POEM | Seven penalties, 50 iterations of L-BFGS |
-# | SuperLearner | The defaults |
+# ## The contenders
 #
+# "DM, tuned" chooses its weight decay on held-out rows. "CST + consistency" is the AAAI version
+# of {ref}`ch-variants`, with its weight fixed at 1. BanditNet validates its baseline on two
+# folds, and POEM its seven penalties on a held-out quarter.
+
+# %% tags=["experiment"]
+training = cst.Training(epochs=epochs)
+aaai = {"teacher": "dm", "consistency": 1.0, "max_rounds": 2, "tol": 0.0}
+learners = {
+    "SuperLearner": cst.SuperLearner(),
+    "DM, tuned": cst.DirectMethod(
+        weight_decay=[1e-3, 1e-2, 3e-2], training=training
+    ),
+    "UDM": cst.UniformDM(training=training),
+    "CST-RI": cst.CST(training=training),
+    "CST + consistency": cst.CST("argmax", training=training, **aaai),
+    "BanditNet": cst.BanditNet(folds=2, training=training),
+    "POEM": cst.POEM(max_iter=iterations),
+}
+models = book.only(learners, always={"Oracle": "oracle"})
+shown = [name for name in models if name != "Oracle"]
+shared = {"seeds": seeds, "jobs": jobs, "device": device}
+
+# %% tags=["remove-cell"]
+if book.unchanged:
+    quote(".0f", minutes=book.minutes("map-overlap", "map-rows", "map-actions"))
+
+# %% [markdown]
 # All the networks scale their features and stop early. No learner is told the propensities.
 # The score is the test reward as a percentage of the oracle's, over five seeds. Test
 # outcomes are drawn at random, so it can pass 100 by luck. Unfold the cell under each
-# figure for its numbers.
-
-# %%
-methods = [
-    "SuperLearner",
-    "DM, tuned",
-    "UDM",
-    "CST-RI",
-    "CST + consistency",
-    "BanditNet",
-    "POEM",
-]
-overlap, size, actions = (
-    with_share(sweeps.load(f"map-{axis}"))
-    for axis in ("overlap", "rows", "actions")
-)
+# figure for its numbers. The book comes with the rows of the three experiments below, and
+# computes only those that a change of yours leaves missing. Together they take
+# {glue:text}`minutes` minutes of one core.
 
 # %% [markdown]
 # ## As overlap worsens
@@ -65,11 +85,68 @@ overlap, size, actions = (
 # high ones. On Scene the logger's scores are raised to the power 0, 1 and 3. With holes it
 # shows only its two favourite labels.
 
+# %% tags=["experiment"]
+OVERLAP = ["uniform", "mild", "strong", "holes"]
+
+
+def price_logger(level, context, actions):
+    if level < 3:
+        return softmax((0, 3, 10)[level] * context[:, :actions], axis=1)
+    allowed = (context[:, :1] > 0.5) == (np.arange(actions) >= actions // 2)
+    return allowed / allowed.sum(axis=1, keepdims=True)
+
+
+def label_logger(level, scores):
+    if level < 3:
+        return scores ** (0, 1, 3)[level]
+    return 1.0 * (scores >= np.sort(scores, axis=1)[:, -2:-1])
+
+
+def with_bias(dataset, level, seed):
+    if dataset.startswith("D"):
+        return cst.make_problem(dataset, seed, logger=partial(price_logger, level))
+    return cst.make_problem(dataset, seed, distort=partial(label_logger, level))
+
+
+# %% [markdown]
+# Take the worst case first, for one log and one learner. Half of the cells can never be
+# logged, and yet the model must say something about them.
+
+# %%
+problem = with_bias("D2", 3, seeds[0])
+model = clone(learners["SuperLearner"]).set_params(random_state=seeds[0])
+model.fit(problem.log)
+print(
+    f"cells that the logger never tries: {(problem.logging_policy == 0).mean():.0%}"
+)
+print(f"soft-margin loss: {cst.score(problem, model)['soft_margin']:.2f}")
+
+# %% [markdown]
+# For the whole experiment, each data set is a function of the seed, and its key holds the
+# level of bias. That level becomes the *step* of its rows. The case above is one of them.
+
+# %% tags=["experiment"]
+logs = {
+    (name, level): partial(with_bias, name, level)
+    for name in datasets
+    for level in range(4)[:levels]
+}
+overlap = cst.compare(models, logs, store=book.cache("map-overlap"), **shared)
+overlap = cst.with_share(overlap)
+
+# %%
+overlap.query(
+    "dataset == 'D2' and step == 3 and method == 'SuperLearner'"
+    " and seed == @seeds[0] and metric == 'soft_margin'"
+).round(2).reset_index(drop=True)
+
 # %% tags=["hide-input"] mystnb={"figure": {"caption": "Reward as the logger grows more selective, with 95% intervals.", "name": "fig-method-map-overlap"}}
-curves(overlap, "share", methods, "Logging bias", LABEL, log="", ticks=OVERLAP)
+cst.plot_curves(
+    overlap, "share", shown, "Logging bias", LABEL, log="", ticks=OVERLAP
+)
 
 # %% tags=["hide-cell"] mystnb={"code_prompt_show": "Show the numbers", "code_prompt_hide": "Hide the numbers"}
-by_step(overlap, "share", methods, 0).rename(
+cst.by_step(overlap, "share", shown, 0).rename(
     columns=lambda level: OVERLAP[int(level)]
 )
 
@@ -83,12 +160,26 @@ by_step(overlap, "share", methods, 0).rename(
 # order, a strong bias hurts it as much as the rest, and no method clearly leads.
 #
 # ## As the log grows
+#
+# The logger is now the paper's again. Scene has 1,211 training rows, so its logs stop there.
+
+# %% tags=["experiment"]
+logs = {
+    (name, count): partial(cst.make_problem, name, rows=count)
+    for name in datasets
+    for count in (
+        [125, 350, 1000, 3000] if name.startswith("D") else [150, 300, 600, 1211]
+    )[:levels]
+}
+size = cst.with_share(
+    cst.compare(models, logs, store=book.cache("map-rows"), **shared)
+)
 
 # %% tags=["hide-input"] mystnb={"figure": {"caption": "Reward against the number of logged rows, with 95% intervals.", "name": "fig-method-map-rows"}}
-curves(size, "share", methods, "Logged rows", LABEL)
+cst.plot_curves(size, "share", shown, "Logged rows", LABEL)
 
 # %% tags=["hide-cell"] mystnb={"code_prompt_show": "Show the numbers", "code_prompt_hide": "Hide the numbers"}
-by_step(size, "share", methods, 0).fillna("")
+cst.by_step(size, "share", shown, 0).fillna("")
 
 # %% [markdown]
 # More rows help nearly every method. But on pricing the choice of model matters more:
@@ -99,11 +190,29 @@ by_step(size, "share", methods, 0).fillna("")
 #
 # The prices still run from 1 to 10, in more steps. On Scene we keep the first few labels.
 
+
+# %% tags=["experiment"]
+def with_actions(dataset, count, seed):
+    if dataset.startswith("D"):
+        return cst.make_problem(dataset, seed, actions=count)
+    x, labels, test_x, test_labels = load_multilabel(dataset)
+    fewer = cst.Labelled(x, labels[:, :count], test_x, test_labels[:, :count])
+    return cst.make_problem(fewer, seed)
+
+
+logs = {
+    (name, count): partial(with_actions, name, count)
+    for name in datasets
+    for count in ([3, 6, 12, 24] if name.startswith("D") else [2, 3, 4, 6])[:levels]
+}
+actions = cst.compare(models, logs, store=book.cache("map-actions"), **shared)
+actions = cst.with_share(actions)
+
 # %% tags=["hide-input"] mystnb={"figure": {"caption": "Reward against the number of actions, with 95% intervals.", "name": "fig-method-map-actions"}}
-curves(actions, "share", methods, "Actions", LABEL)
+cst.plot_curves(actions, "share", shown, "Actions", LABEL)
 
 # %% tags=["hide-cell"] mystnb={"code_prompt_show": "Show the numbers", "code_prompt_hide": "Hide the numbers"}
-by_step(actions, "share", methods, 0).fillna("")
+cst.by_step(actions, "share", shown, 0).fillna("")
 
 # %% [markdown]
 # More prices cost most outcome models little, since the range of prices stays the same. More
@@ -115,7 +224,8 @@ by_step(actions, "share", methods, 0).fillna("")
 
 # %%
 everywhere = pd.concat([overlap, size, actions])
-differences(everywhere, "share", methods, against="DM, tuned", digits=1)
+reference = "DM, tuned" if "DM, tuned" in models else "Oracle"
+cst.differences(everywhere, "share", shown, against=reference, digits=1)
 
 # %% [markdown]
 # Behind `SuperLearner` the order depends on the problem. CST-RI beats the tuned DM on D2,
@@ -131,7 +241,6 @@ differences(everywhere, "share", methods, against="DM, tuned", digits=1)
 # | Numeric actions, such as prices or doses | `SuperLearner`, with the actions given as numbers | {numref}`fig-method-map-actions` |
 # | You need probabilities, not only a choice | `SuperLearner` | {numref}`fig-super-learner-calibration` |
 # | You need a network | `DirectMethod`, stopped early. `CST` does about as well | {numref}`fig-controls-brakes` |
-# | A network, and no rows to hold out | `CST` with SGD, or `DirectMethod` at a lower learning rate | {numref}`fig-controls-brakes` |
 # | Some actions were hardly tried in some contexts | A new log with some randomness. Else trust only what `analyze` does not flag | {numref}`fig-method-map-overlap` |
 # | Actions are sets, and the loss adds up over their parts | A regression that uses that sum | {numref}`fig-poem-experiments-best-guess` |
 # | Actions are sets, the loss is opaque, and propensities are logged | `POEM(self_normalized=True)`, checked on held-out rows | {numref}`fig-poem-experiments-expected` |
@@ -147,7 +256,7 @@ differences(everywhere, "share", methods, against="DM, tuned", digits=1)
 shares = pd.concat(
     {"overlap": overlap, "rows": size, "actions": actions}, names=["axis"]
 )
-shares = shares[(shares["metric"] == "share") & shares["method"].isin(methods)]
+shares = shares[(shares["metric"] == "share") & shares["method"].isin(shown)]
 means = shares.pivot_table("value", ["axis", "dataset", "step"], "method")
 means.idxmax(axis=1).value_counts().to_frame("settings")
 
@@ -156,5 +265,5 @@ means.idxmax(axis=1).value_counts().to_frame("settings")
 # fare where the log has holes?
 
 # %% tags=["hide-cell"] mystnb={"code_prompt_show": "Show solution", "code_prompt_hide": "Hide solution"}
-losses = by_step(overlap, "soft_margin", methods[:5], 2)
+losses = cst.by_step(overlap, "soft_margin", shown, 2)
 losses.rename(columns=lambda level: OVERLAP[int(level)])

@@ -8,31 +8,36 @@
 # fully labelled data, and keeps the labels for the test. This chapter does the same, for
 # the paper's Tables 4 to 6 and 9.
 
-# %% tags=["parameters", "remove-cell"]
-profile = "paper"  # or "quick"
-recompute = False  # rerun the sweeps in place of reading their stored rows
-device = "cpu"
-out = None  # a folder for recomputed rows; a temporary one by default
-
-# %% tags=["hide-input"] mystnb={"code_prompt_show": "Show the set-up", "code_prompt_hide": "Hide the set-up"}
-import pandas as pd
-
-from cst_lib.datasets.multilabel import MULTILABEL
-from cst_lib.plotting import use_style
-from cst_lib.presenting.chapter import Sweeps, published
-from cst_lib.presenting.plots import beside_paper, curves
-from cst_lib.presenting.prose import quote
-from cst_lib.presenting.tables import (
-    NAMES,
-    STANDS_FOR,
-    by_step,
-    differences,
-    mean,
-    table,
+# %% tags=["parameters", "hide-input"]
+datasets = ["yeast", "scene", "tmc-500"]  # "tmc" is the original, a large download
+methods = None  # a list of names from the models below; None is all of them
+seeds = [0, 1, 2, 3, 4]
+rows = None  # training rows; None is all
+epochs = 200  # TMC has far more rows, and gets a quarter of these
+learning_rate = 0.1
+jobs = (
+    None  # processes for the rows that must be computed; None is one for each core
 )
+profile = "paper"  # or "quick", a smoke test
+recompute = False  # True ignores the stored rows
+device = "cpu"
+out = None  # a folder that keeps new rows; a temporary one by default
 
-use_style()
-sweeps, paper = Sweeps(profile, recompute, device, out), published("cst")
+# %% tags=["experiment", "hide-input"] mystnb={"code_prompt_show": "Show the set-up", "code_prompt_hide": "Hide the set-up"}
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from sklearn.datasets import make_multilabel_classification
+
+import cst_lib as cst
+from cst_lib.datasets.multilabel import MULTILABEL
+from cst_lib.presenting.chapter import Chapter, log_spaced
+from cst_lib.presenting.prose import quote
+from cst_lib.presenting.tables import NAMES, STANDS_FOR, mean, methods_in
+
+quick = {"epochs": 2, "seeds": [0, 1], "rows": 500}
+book = Chapter("multilabel", globals(), quick, on_request=["tmc"])
 
 # %% [markdown]
 # ## From labels to a log
@@ -45,30 +50,112 @@ sweeps, paper = Sweeps(profile, recompute, device, out), published("cst")
 # classifier, fitted on 5% of the training rows, and picks one label in proportion to its
 # scores. The learners see only that label's outcome, and are not told the propensities.
 #
-# Our loader checks each file against the counts below. This is the paper's Table 9.
+# Here is that conversion on a small simulated set of documents, each of which has some of six
+# topics. The first rows show what it hides: of a document's six labels, the log keeps one.
+
+# %%
+counts, topics = make_multilabel_classification(
+    900, 30, n_classes=6, random_state=0
+)
+words = counts / counts.max()
+toy = cst.Labelled(words[:600], topics[:600], words[600:], topics[600:])
+problem = cst.make_problem(toy, seed=0)
+
+pd.DataFrame(
+    {
+        "true labels": [np.flatnonzero(row).tolist() for row in topics[:4]],
+        "logged action": problem.log.action[:4],
+        "outcome": problem.log.outcome[:4],
+    }
+)
+
+# %% [markdown]
+# A model is fitted to that log, and then asked about all six labels of each test document.
+# Since the test rows keep their labels, we can count its mistakes.
+
+# %%
+short = cst.Training.paper(20, 0.1, device=device)
+model = cst.DirectMethod(training=short, random_state=0).fit(problem.log)
+chance = model.predict_proba(problem.test_context)[:, :, 1]
+print(
+    f"share of wrong cells, by hand:  {np.mean((chance > 0.5) != topics[600:]):.2f}"
+)
+print(f"share of wrong cells, by score: {cst.score(problem, model)['hamming']:.2f}")
+
+# %% [markdown]
+# The real sets go through the same steps. Our loader checks each file against the counts below. This is the paper's Table 9.
 
 # %% tags=["hide-input"]
-sizes = {}
-for name in ("yeast", "scene", "tmc-500"):
-    theirs = paper[
-        (paper["table"] == 9) & (paper["dataset"] == STANDS_FOR.get(name, name))
-    ]
-    sizes[NAMES[name], "ours"] = {
-        m: getattr(MULTILABEL[name], m) for m in theirs["metric"]
-    }
-    sizes[NAMES[name], "paper"] = (
-        theirs.set_index("metric")["value"].astype(int).to_dict()
-    )
+sizes, paper = {}, book.published("cst")
+for name in datasets:
+    counted = ["features", "labels", "train_rows", "test_rows"]
+    sizes[NAMES[name], "ours"] = {m: getattr(MULTILABEL[name], m) for m in counted}
+    if paper is not None:
+        theirs = paper[
+            (paper["table"] == 9) & (paper["dataset"] == STANDS_FOR.get(name, name))
+        ]
+        sizes[NAMES[name], "paper"] = (
+            theirs.set_index("metric")["value"].astype(int).to_dict()
+        )
 pd.DataFrame(sizes).T
 
 # %% [markdown]
 # **TMC-500 is a stand-in.** It has the paper's documents, labels and split, but only 500
 # selected words. Its numbers need not match the paper's TMC, which we print beside them
 # for orientation. `cst run cst-multilabel --dataset tmc` runs the original.
+#
+# ## The experiment
+#
+# The models are those of {ref}`ch-pricing`. The learning rate is the paper's for real data,
+# 0.1, which is ten times the default of `Training.paper`.
 
-# %%
-rows = sweeps.load("cst-multilabel")
-models = ["DM", "UDM", "HSIC", "CST-RI", "CST-AI", "No context"]
+
+# %% tags=["experiment"]
+def training_for(dataset):
+    length = max(2, epochs // 4) if dataset.startswith("tmc") else epochs
+    return cst.Training.paper(length, learning_rate, checkpoints=log_spaced(length))
+
+
+def models(dataset):
+    training = training_for(dataset)
+    without_curve = replace(training, checkpoints=())
+    learners = {
+        "DM": cst.DirectMethod(training=training),
+        "UDM": cst.UniformDM(training=without_curve),
+        "HSIC": cst.HSIC(training=without_curve),
+        "BanditNet": cst.BanditNet(training=without_curve),
+        "CST-RI": cst.CST("random", training=training),
+        "CST-AI": cst.CST("argmax", training=training),
+    }
+    return book.only(
+        learners, always={"No context": "no context", "Oracle": "oracle"}
+    )
+
+
+results = cst.compare(
+    models,
+    datasets,
+    seeds,
+    rows,
+    store=book.cache("cst-multilabel"),
+    jobs=jobs,
+    device=device,
+)
+
+# %% tags=["hide-input"]
+paper = book.published("cst")
+learners = [name for name in methods_in(results, "reward") if name != "Oracle"]
+predictors = methods_in(results, "hamming")
+reference = "CST-RI" if "CST-RI" in learners else "No context"
+
+# %% tags=["remove-cell"]
+if book.unchanged:
+    quote(".0f", minutes=book.minutes("cst-multilabel", "cst-hsic"))
+
+# %% [markdown]
+# The book comes with these rows. A new model or setting computes those that are missing, for
+# which it needs the data files ({ref}`ref-rerunning`). The whole chapter takes
+# {glue:text}`minutes` minutes of one core, most of it to validate HSIC and BanditNet.
 
 # %% [markdown]
 # ## Table 4: Hamming loss
@@ -78,18 +165,20 @@ models = ["DM", "UDM", "HSIC", "CST-RI", "CST-AI", "No context"]
 # leaves it out.
 
 # %%
-table(rows, "hamming", models, paper=paper)
+cst.table(results, "hamming", predictors, paper=paper)
 
 # %% tags=["hide-input"] mystnb={"figure": {"caption": "The paper's Table 4 beside ours, with one standard error.", "name": "fig-multilabel-hamming"}}
-possible = paper[(paper["metric"] != "hamming") | (paper["value"] <= 1)]
-beside_paper(rows, possible, "hamming", models, "Hamming loss")
+possible = (
+    paper if paper is None else paper.query("metric != 'hamming' or value <= 1")
+)
+cst.plot_means(results, "hamming", paper=possible)
 
 # %% [markdown]
 # Here are the differences from CST-RI, paired by seed, with half the width of their 95%
 # intervals. A star marks an interval that excludes 0.
 
 # %%
-differences(rows, "hamming", models, against="CST-RI")
+cst.differences(results, "hamming", predictors, against=reference)
 
 # %% [markdown]
 # This table does not reproduce. The paper has CST-RI ahead of DM on all three sets. We find
@@ -99,13 +188,13 @@ differences(rows, "hamming", models, against="CST-RI")
 # ## Table 5: soft-margin loss
 
 # %%
-table(rows, "soft_margin", models, paper=paper)
+cst.table(results, "soft_margin", predictors, paper=paper)
 
 # %% tags=["hide-input"] mystnb={"figure": {"caption": "The paper's Table 5 beside ours, with one standard error. The axis is logarithmic.", "name": "fig-multilabel-soft-margin"}}
-beside_paper(rows, paper, "soft_margin", models, "Soft-margin loss", log=True)
+cst.plot_means(results, "soft_margin", log=True, paper=paper)
 
 # %%
-differences(rows, "soft_margin", models, against="CST-RI")
+cst.differences(results, "soft_margin", predictors, against=reference)
 
 # %% [markdown]
 # This one does, in its main claim. CST-RI has the lowest loss on each set, and DM is far
@@ -117,17 +206,20 @@ differences(rows, "soft_margin", models, against="CST-RI")
 # labels.
 
 # %%
-earners = [*models[:3], "BanditNet", *models[3:], "Oracle"]
-table(rows, "reward", earners, digits=0, paper=paper)
+earners = methods_in(results, "reward")
+cst.table(results, "reward", earners, digits=0, paper=paper)
 
 # %% tags=["hide-input"] mystnb={"figure": {"caption": "The paper's Table 6 beside ours, with one standard error.", "name": "fig-multilabel-reward"}}
-beside_paper(rows, paper, "reward", earners, "Test rows with a true recommendation")
+cst.plot_means(
+    results, "reward", label="Test rows with a true recommendation", paper=paper
+)
 
 # %%
-differences(rows, "reward", earners[:-1], against="CST-RI", digits=0)
+cst.differences(results, "reward", learners, against=reference, digits=0)
 
 # %% tags=["remove-cell"]
-quote(".0f", constant=mean(rows, "reward", "No context", "yeast"))
+if book.unchanged:
+    quote(".0f", constant=mean(results, "reward", "No context", "yeast"))
 
 # %% [markdown]
 # On Yeast, always naming the same label earns {glue:text}`constant`. That is more than
@@ -142,30 +234,21 @@ quote(".0f", constant=mean(rows, "reward", "No context", "yeast"))
 # every method. The curves show how much hangs on that choice.
 
 # %% tags=["hide-input"] mystnb={"figure": {"caption": "Training loss, with 95% intervals over seeds. Compare the paper's Figures 8 to 11.", "name": "fig-multilabel-training"}}
-curves(rows, "training_loss", ["DM", "CST-RI"], "Epoch", "Training loss")
+watched = [name for name in methods_in(results, "test_loss") if name != "CST-AI"]
+cst.plot_curves(results, "training_loss", watched, "Epoch", "Training loss")
 
 # %% tags=["hide-input"] mystnb={"figure": {"caption": "Soft-margin loss on the test set during training, with 95% intervals. Both axes are logarithmic.", "name": "fig-multilabel-test"}}
-curves(rows, "test_loss", ["DM", "CST-RI"], "Epoch", "Test loss", log="xy")
+cst.plot_curves(results, "test_loss", watched, "Epoch", "Test loss", log="xy")
 
 # %% tags=["hide-input"]
-ends = {
-    (name, kind): by_step(
-        rows[rows["dataset"] == name], f"{kind}_loss", ["DM", "CST-RI"], 2
-    )
-    for name in rows["dataset"].unique()
-    for kind in ("training", "test")
-}
-pd.concat(
-    {
-        key: frame.astype(float).apply(
-            lambda c: pd.Series(
-                {"first": c.iloc[0], "lowest": c.min(), "last": c.iloc[-1]}
-            ),
-            axis=1,
-        )
-        for key, frame in ends.items()
-    }
-).droplevel(0).swaplevel(0, 1).sort_index()
+curves = results[results["step"].notna() & results["method"].isin(watched)]
+means = curves.groupby(["dataset", "metric", "method", "step"])["value"].mean()
+ends = means.groupby(["dataset", "metric", "method"]).agg(
+    first="first", lowest="min", last="last"
+)
+ends.rename(index=NAMES | {"test_loss": "test", "training_loss": "training"}).round(
+    2
+)
 
 # %% [markdown]
 # DM's test loss is still climbing when we stop. On Scene, CST-RI has begun to overfit
@@ -177,13 +260,34 @@ pd.concat(
 # paper's is much the same, but on TMC it is one of the best. Is our kernel to blame, or the
 # validation? We fixed the weight, and tried both kernels on two seeds.
 
-# %%
-fixed = sweeps.load("cst-hsic")
-names = sorted(
-    set(fixed["method"]), key=lambda name: (name[6], float(name.split()[-1]))
+
+# %% tags=["experiment"]
+def fixed_weights(dataset):
+    training = replace(training_for(dataset), checkpoints=())
+    return {
+        f"HSIC, {kernel}, {weight:g}": cst.HSIC(
+            weight, kernel=kernel, training=training
+        )
+        for kernel in ("linear", "rbf")
+        for weight in (0.01, 1, 100)
+        if methods is None or "HSIC" in methods
+    }
+
+
+fixed = cst.compare(
+    fixed_weights,
+    [name for name in datasets if name != "yeast"],
+    seeds[:2],
+    rows,
+    store=book.cache("cst-hsic"),
+    jobs=jobs,
+    device=device,
 )
+
+# %% tags=["hide-input"]
+losses = {"Hamming": "hamming", "soft-margin": "soft_margin"}
 pd.concat(
-    {m: table(fixed, m, names, 2) for m in ("hamming", "soft_margin")}, axis=1
+    {name: cst.table(fixed, m, digits=2) for name, m in losses.items()}, axis=1
 )
 
 # %% [markdown]
@@ -198,7 +302,7 @@ pd.concat(
 # in six applies. Why?
 
 # %% tags=["hide-cell"] mystnb={"code_prompt_show": "Show solution", "code_prompt_hide": "Hide solution"}
-print(f"Hamming loss: {mean(rows, 'hamming', 'No context', 'scene'):.2f}")
+print(f"Hamming loss: {mean(results, 'hamming', 'No context', 'scene'):.2f}")
 print("The logger picks labels that probably apply, so logged success rates are")
 print("far above the true ones. It is the first trap of the first chapter.")
 
@@ -206,5 +310,5 @@ print("far above the true ones. It is the first trap of the first chapter.")
 # **Exercise 2.** Which weights and baselines did validation pick?
 
 # %% tags=["hide-cell"] mystnb={"code_prompt_show": "Show solution", "code_prompt_hide": "Hide solution"}
-picked = rows[rows["metric"] == "chosen"]
+picked = results[results["metric"] == "chosen"]
 picked.pivot_table(index=["method", "dataset"], columns="seed", values="value")

@@ -7,32 +7,37 @@
 # The CST paper tests on five simulated shops. This chapter looks at them, and then sets
 # each cell of the paper's Tables 1 to 3 beside ours.
 
-# %% tags=["parameters", "remove-cell"]
-profile = "paper"  # or "quick"
-recompute = False  # rerun the sweeps in place of reading their stored rows
+# %% tags=["parameters", "hide-input"]
+datasets = ["D1", "D2", "D3", "D4", "D5"]
+methods = None  # a list of names from the models below; None is all of them
+seeds = [0, 1, 2, 3, 4]
+rows = 1000  # in each log
+epochs = 1000
+learning_rate = 0.01
+jobs = (
+    None  # processes for the rows that must be computed; None is one for each core
+)
+profile = "paper"  # or "quick", a smoke test
+recompute = False  # True ignores the stored rows
 device = "cpu"
-out = None  # a folder for recomputed rows; a temporary one by default
+out = None  # a folder that keeps new rows; a temporary one by default
 
-# %% tags=["hide-input"] mystnb={"code_prompt_show": "Show the set-up", "code_prompt_hide": "Hide the set-up"}
+# %% tags=["experiment", "hide-input"] mystnb={"code_prompt_show": "Show the set-up", "code_prompt_hide": "Hide the set-up"}
+from dataclasses import replace
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 
-from cst_lib.datasets.pricing import PRICING, pricing
-from cst_lib.plotting import BLACK, BLUE, GREY, ORANGE, use_style
-from cst_lib.presenting.chapter import Sweeps, published
-from cst_lib.presenting.plots import beside_paper, curves
+import cst_lib as cst
+from cst_lib.plotting import BLACK, BLUE, GREY, ORANGE
+from cst_lib.presenting.chapter import Chapter, log_spaced
 from cst_lib.presenting.prose import quote
-from cst_lib.presenting.tables import (
-    by_step,
-    differences,
-    mean,
-    table,
-    with_share,
-)
+from cst_lib.presenting.tables import mean, methods_in
 
-use_style()
-sweeps, paper = Sweeps(profile, recompute, device, out), published("cst")
+book = Chapter(
+    "pricing", globals(), quick={"epochs": 10, "seeds": [0, 1], "rows": 500}
+)
 
 # %% [markdown]
 # ## Five shops
@@ -52,12 +57,14 @@ sweeps, paper = Sweeps(profile, recompute, device, out), published("cst")
 # paper's text and its authors' code differ, we follow the code ({ref}`ref-errata`).
 
 # %%
-problems = {name: pricing(name, seed=0) for name in PRICING}
+problems = {name: cst.make_problem(name, seeds[0], rows) for name in datasets}
 demand = {name: p.test_probability.mean(axis=0) for name, p in problems.items()}
 pd.DataFrame(demand, pd.RangeIndex(1, 11, name="price")).T.round(2)
 
 # %% tags=["hide-input"] mystnb={"figure": {"caption": "The true chance of a sale: the mean over customers in black, and twenty single customers in grey.", "name": "fig-pricing-demand"}}
-figure, panels = plt.subplots(1, 5, figsize=(7.4, 2.4), sharey=True)
+_, [panels] = plt.subplots(
+    1, len(problems), figsize=(7.4, 2.4), sharey=True, squeeze=False
+)
 for axes, (name, problem) in zip(panels, problems.items(), strict=True):
     axes.plot(range(1, 11), problem.test_probability[:20].T, color=GREY, lw=0.5)
     axes.plot(range(1, 11), demand[name], color=BLACK, lw=2)
@@ -74,7 +81,7 @@ plt.show()
 # the lowest price goes mostly to customers with a high $x_0$, the feature that matters most.
 
 # %%
-problem = problems["D1"]
+problem = problems[datasets[0]]
 x0, cheapest = problem.log.context[:, 0], problem.log.action == 1
 print(f"mean x0: {x0.mean():.2f}, and {x0[cheapest].mean():.2f} at price 1")
 print(
@@ -96,22 +103,102 @@ plt.show()
 # The bias is mild. Most prices have a fair chance for most customers. The harder part of
 # this problem is its size: 1,000 outcomes, for a network with some 24,000 weights.
 #
-# ## The contenders
+# ## One fit, step by step
 #
-# Two methods join those of {ref}`ch-first-results`.
+# Before comparing methods, we follow one fit from the log to its score. The network is the
+# paper's: two hidden layers of 128 units, trained by SGD with momentum and never stopped
+# early. The paper trains "until convergence" at a learning rate of 0.001. We take ten
+# times that rate and stop after 1,000 epochs, a point chosen because it matches the paper's
+# tables. The *checkpoints* are the epochs at which a copy of the network is kept, so that we
+# can draw its progress afterwards.
+
+# %% tags=["experiment"]
+training = cst.Training.paper(epochs, learning_rate, checkpoints=log_spaced(epochs))
+
+# %% [markdown]
+# To keep this cell quick, we train the direct method only as far as an early checkpoint.
+# It sees the log alone: one price and one outcome for each customer. It then predicts a
+# chance of a sale for *every* price and every test customer. The simulator has drawn an
+# outcome for each of those cells, so we can take their mean cross-entropy.
+
+# %%
+early = max(epoch for epoch in training.checkpoints if epoch <= 50)
+short = replace(training, epochs=early, device=device)
+model = cst.DirectMethod(training=short, random_state=seeds[0]).fit(problem.log)
+
+chance = model.predict_proba(problem.test_context)[:, :, 1]
+likelihood = np.where(problem.test_outcome == 1, chance, 1 - chance)
+print(f"{chance.shape[0]} customers and {chance.shape[1]} prices")
+print(f"cross-entropy after {early} epochs: {-np.log(likelihood).mean():.3f}")
+
+# %% [markdown]
+# ## The experiment
+#
+# The experiment repeats those steps for every method, shop and seed. Two methods join those
+# of {ref}`ch-first-results`.
 #
 # - **HSIC** adds to DM a penalty on the dependence between the last hidden layer and the
 #   logged action {cite:p}`gretton2008`. Its weight is one of 0.01, 0.1, 1, 10 and 100.
 # - **BanditNet** learns a policy directly, by importance weighting {cite:p}`banditnet`. It
 #   predicts no outcomes, so it appears only under revenue. Its baseline is one of five.
 #
-# Both choose by five-fold validation on the log alone. We add two rows that the paper's
+# Both choose by five-fold validation on the log alone. We add two yardsticks that the paper's
 # loss tables lack. **No context** predicts each price's logged success rate for everybody.
 # **Oracle** is the true probabilities, which no method can beat on average.
 
+# %% tags=["experiment"]
+without_curve = replace(training, checkpoints=())
+models = {
+    "DM": cst.DirectMethod(training=training),
+    "UDM": cst.UniformDM(training=without_curve),
+    "HSIC": cst.HSIC(training=without_curve),
+    "BanditNet": cst.BanditNet(training=without_curve),
+    "CST-RI": cst.CST("random", training=training),
+    "CST-AI": cst.CST("argmax", training=training),
+}
+yardsticks = {"No context": "no context", "Oracle": "oracle"}
+
+results = cst.compare(
+    book.only(models, always=yardsticks),
+    datasets,
+    seeds,
+    rows,
+    store=book.cache("cst-synthetic"),
+    jobs=jobs,
+    device=device,
+)
+
+# %% tags=["remove-cell"]
+if book.unchanged:
+    costs = book.record("cst-synthetic")["tasks"].values()
+    validated = [
+        c for c in costs if "HSIC" in c["name"] or "BanditNet" in c["name"]
+    ]
+    total = book.minutes("cst-synthetic")
+    quote(".0f", minutes=total)
+    quote(".0%", validated=sum(c["cpu_seconds"] for c in validated) / 60 / total)
+
+# %% [markdown]
+# This call returns at once, because the book comes with its rows. If you add a model to the
+# list, or change a parameter at the top of the page, it computes the rows that are missing
+# and no others. All of them take {glue:text}`minutes` minutes of one core. Validating HSIC and BanditNet is
+# {glue:text}`validated` of that, so leave those two out of `methods` while you explore.
+#
+# The result has one line for each measurement. Here is the line for the fit that we made by
+# hand, and it holds the number that we found.
+
 # %%
-rows = with_share(sweeps.load("cst-synthetic"))
-models = ["DM", "UDM", "HSIC", "CST-RI", "CST-AI", "No context", "Oracle"]
+results.query(
+    "dataset == @datasets[0] and method == 'DM' and seed == @seeds[0]"
+    " and metric == 'test_loss' and step == @early"
+).round(3).reset_index(drop=True)
+
+# %% tags=["hide-input"]
+results, paper = cst.with_share(results), book.published("cst")
+earners = methods_in(results, "reward")
+learners = [name for name in earners if name != "Oracle"]
+predictors = methods_in(results, "hamming", learners)
+reference = "CST-RI" if "CST-RI" in learners else predictors[0]
 
 # %% [markdown]
 # ## Table 1: Hamming loss
@@ -120,17 +207,17 @@ models = ["DM", "UDM", "HSIC", "CST-RI", "CST-AI", "No context", "Oracle"]
 # mean of five seeds and its standard error.
 
 # %%
-table(rows, "hamming", models, paper=paper)
+cst.table(results, "hamming", paper=paper)
 
 # %% tags=["hide-input"] mystnb={"figure": {"caption": "The paper's Table 1 beside ours, with one standard error.", "name": "fig-pricing-hamming"}}
-beside_paper(rows, paper, "hamming", models, "Hamming loss")
+cst.plot_means(results, "hamming", paper=paper)
 
 # %% [markdown]
 # The next table gives each method's difference from CST-RI, paired by seed, with half the
 # width of its 95% interval. A star marks an interval that excludes 0.
 
 # %%
-differences(rows, "hamming", models[:-1], against="CST-RI")
+cst.differences(results, "hamming", predictors, against=reference)
 
 # %% [markdown]
 # CST-RI makes fewer mistakes than DM on every problem, and CST-AI is wrong about half the
@@ -143,17 +230,20 @@ differences(rows, "hamming", models[:-1], against="CST-RI")
 # This is the mean cross-entropy of the test cells.
 
 # %%
-table(rows, "soft_margin", models, paper=paper)
+cst.table(results, "soft_margin", paper=paper)
 
 # %% tags=["hide-input"] mystnb={"figure": {"caption": "The paper's Table 2 beside ours, with one standard error. The axis is logarithmic.", "name": "fig-pricing-soft-margin"}}
-beside_paper(rows, paper, "soft_margin", models, "Soft-margin loss", log=True)
+cst.plot_means(results, "soft_margin", log=True, paper=paper)
 
 # %%
-differences(rows, "soft_margin", models[:-1], against="CST-RI")
+cst.differences(results, "soft_margin", predictors, against=reference)
 
 # %% tags=["remove-cell"]
-chosen = rows[(rows["method"] == "HSIC") & (rows["metric"] == "chosen")]["value"]
-quote("d", heaviest=int((chosen == 100).sum()), fits=len(chosen))
+if book.unchanged:
+    chosen = results[
+        (results["method"] == "HSIC") & (results["metric"] == "chosen")
+    ]["value"]
+    quote("d", heaviest=int((chosen == 100).sum()), fits=len(chosen))
 
 # %% [markdown]
 # CST-RI leads on all five, though on D4 within noise. DM is several times worse than
@@ -176,16 +266,18 @@ quote("d", heaviest=int((chosen == 100).sum()), fits=len(chosen))
 # `payoff="revenue"`. The table has the total takings from 5,000 test customers.
 
 # %%
-earners = [*models[:3], "BanditNet", *models[3:]]
-table(rows, "reward", earners, digits=0, paper=paper)
+cst.table(results, "reward", digits=0, paper=paper)
+
 
 # %% tags=["hide-input"] mystnb={"figure": {"caption": "The paper's Table 3 beside ours, in thousands, with one standard error.", "name": "fig-pricing-reward"}}
-in_thousands = rows.assign(value=rows["value"] / 1000)
-printed_thousands = paper.assign(
-    value=paper["value"] / 1000, error=paper["error"] / 1000
-)
-beside_paper(
-    in_thousands, printed_thousands, "reward", earners, "Revenue (thousands)"
+def in_thousands(frame):
+    numbers = frame.columns.intersection(["value", "error"])
+    return frame.assign(**frame[numbers] / 1000)
+
+
+theirs = paper if paper is None else in_thousands(paper)
+cst.plot_means(
+    in_thousands(results), "reward", label="Revenue (thousands)", paper=theirs
 )
 
 # %% [markdown]
@@ -193,22 +285,23 @@ beside_paper(
 # percentage of the oracle's revenue, and paired by seed:
 
 # %%
-table(rows, "share", earners[:-1], digits=0)
+cst.table(results, "share", learners, digits=0)
 
 # %%
-differences(rows, "share", earners[:-1], against="CST-RI", digits=1)
+cst.differences(results, "share", learners, against=reference, digits=1)
 
 # %% tags=["remove-cell"]
-quote(
-    ".0f",
-    ri_share=mean(rows, "share", "CST-RI"),
-    dm_share=mean(rows, "share", "DM"),
-)
-quote(
-    ".0f",
-    flat_share=mean(rows, "share", "No context"),
-    net_share=mean(rows, "share", "BanditNet"),
-)
+if book.unchanged:
+    quote(
+        ".0f",
+        ri_share=mean(results, "share", "CST-RI"),
+        dm_share=mean(results, "share", "DM"),
+    )
+    quote(
+        ".0f",
+        flat_share=mean(results, "share", "No context"),
+        net_share=mean(results, "share", "BanditNet"),
+    )
 
 # %% [markdown]
 # The gulf in loss shrinks to a step in revenue. On average CST-RI earns
@@ -224,18 +317,19 @@ quote(
 # plateau. But it then falls again, and is still falling when training ends.
 
 # %% tags=["hide-input"] mystnb={"figure": {"caption": "Training loss, with 95% intervals over seeds. CST-RI's counts its own pseudo-labels, and so cannot reach 0. Compare the paper's Figure 7.", "name": "fig-pricing-training"}}
-curves(rows, "training_loss", ["DM", "CST-RI"], "Epoch", "Training loss")
+watched = [name for name in methods_in(results, "test_loss") if name != "CST-AI"]
+cst.plot_curves(results, "training_loss", watched, "Epoch", "Training loss")
 
 # %% [markdown]
 # A training loss says little, though. Here is the loss on the test cells.
 
 # %% tags=["hide-input"] mystnb={"figure": {"caption": "Soft-margin loss on the test set during training, with 95% intervals. Both axes are logarithmic.", "name": "fig-pricing-test"}}
-curves(rows, "test_loss", ["DM", "CST-RI"], "Epoch", "Test loss", log="xy")
+cst.plot_curves(results, "test_loss", watched, "Epoch", "Test loss", log="xy")
 
 # %% tags=["hide-input"]
 pd.concat(
     {
-        name: by_step(rows, f"{name}_loss", ["DM", "CST-RI"], 2, every=4)
+        name: cst.by_step(results, f"{name}_loss", watched, 2, every=4)
         for name in ("training", "test")
     }
 ).rename_axis(columns="epoch")
@@ -250,12 +344,17 @@ pd.concat(
 # at the test set, so it is a bound and not a method.
 
 # %% tags=["hide-cell"] mystnb={"code_prompt_show": "Show solution", "code_prompt_hide": "Hide solution"}
-dm = rows[(rows["method"] == "DM") & (rows["metric"] == "test_loss")]
+dm = results.query("method == 'DM' and metric == 'test_loss'")
 curve = dm.pivot_table(index="step", columns="dataset", values="value")
-final = [mean(rows, "soft_margin", "CST-RI", name) for name in curve]
-pd.DataFrame(
-    {"epoch": curve.idxmin(), "DM there": curve.min(), "CST-RI": final}
-).round(3)
+lowest = {
+    name: {
+        "epoch": losses.idxmin(),
+        "DM there": losses.min(),
+        "CST-RI": mean(results, "soft_margin", "CST-RI", name),
+    }
+    for name, losses in curve.items()
+}
+pd.DataFrame(lowest).T.round(3)
 
 # %% [markdown]
 # **Exercise 2.** Solve {eq}`eq-pricing-revenue` with the true probabilities. How much more

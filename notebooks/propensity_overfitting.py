@@ -7,23 +7,39 @@
 #
 # It does not. This chapter shows why, and tests two cures: Norm-POEM and BanditNet.
 
-# %% tags=["parameters", "remove-cell"]
-profile = "paper"  # or "quick"
-recompute = False  # rerun the sweeps in place of reading their stored rows
+# %% tags=["parameters", "hide-input"]
+seeds = [0, 1, 2, 3, 4]
+rows = None  # of Yeast's training rows; None is all
+shares = [0.0, 0.2, 0.4, 0.6, 0.8, 1.0]  # of the loss's range, to subtract from it
+iterations = 200  # of L-BFGS
+epochs = 200  # of BanditNet
+jobs = (
+    None  # processes for the rows that must be computed; None is one for each core
+)
+profile = "paper"  # or "quick", a smoke test
+recompute = False  # True ignores the stored rows
 device = "cpu"
-out = None  # a folder for recomputed rows; a temporary one by default
+out = None  # a folder that keeps new rows; a temporary one by default
 
-# %% tags=["hide-input"] mystnb={"code_prompt_show": "Show the set-up", "code_prompt_hide": "Hide the set-up"}
+# %% tags=["experiment", "hide-input"] mystnb={"code_prompt_show": "Show the set-up", "code_prompt_hide": "Hide the set-up"}
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
-from cst_lib.plotting import use_style
-from cst_lib.presenting.chapter import Sweeps
-from cst_lib.presenting.plots import curves
-from cst_lib.presenting.tables import by_step, table
+import cst_lib as cst
+from cst_lib.presenting.chapter import Chapter
+from cst_lib.presenting.prose import quote
+from cst_lib.propensity import with_propensity
 
-use_style()
-sweeps = Sweeps(profile, recompute, device, out)
+quick = {
+    "iterations": 10,
+    "epochs": 2,
+    "seeds": [0, 1],
+    "rows": 500,
+    "shares": [0.0, 1.0],
+}
+book = Chapter("propensity_overfitting", globals(), quick)
 rng = np.random.default_rng(0)
 
 # %% [markdown]
@@ -62,8 +78,13 @@ pd.DataFrame(
 # trained them.
 
 # %%
-rows = sweeps.load("poem-multilabel")
-table(rows, "mean_weight", ["IPS(B)", "POEM(B)", "POEM(S)", "Norm-POEM"], digits=1)
+learners = ["IPS(B)", "POEM(B)", "POEM(S)", "Norm-POEM"]
+cst.table(
+    book.load("poem-multilabel", methods=learners),
+    "mean_weight",
+    learners,
+    digits=1,
+)
 
 # %% [markdown]
 # Their losses are negative, and they do chase the logged actions. On Yeast the mean
@@ -83,19 +104,58 @@ table(rows, "mean_weight", ["IPS(B)", "POEM(B)", "POEM(S)", "Norm-POEM"], digits
 # A shift of the losses shifts it by just that much, and scaling all the weights does nothing.
 # Norm-POEM is POEM on this estimate: `POEM(self_normalized=True)`.
 #
-# We train both estimates on Yeast, with no variance penalty. From the Hamming loss we subtract
-# a share of its range. A share of 0 leaves it positive, and 1 makes it negative.
+# A small simulated log shows the difference. It has 60 contexts with 30 features, which is
+# enough for a linear policy to tell many of them apart. We fit each estimate twice: with the
+# number of wrong labels as the loss, and with that number less its largest value, 3.
 
 # %%
-shifted = sweeps.load("poem-shift")
+x = rng.uniform(-1, 1, (260, 30))
+toy = cst.Labelled(x[:60], x[:60, :3] > 0, x[60:], x[60:, :3] > 0)
+problem = cst.make_problem(toy, seed=0, feedback="set", replays=2)
+
+for name, self_normalized in {"IPS": False, "self-normalised": True}.items():
+    for shift in (0, 3):
+        model = cst.POEM(
+            "lbfgs", 0.0, self_normalized, loss_shift=shift, l2=0.01, device=device
+        )
+        model.fit(problem.log)
+        wrong = cst.score(problem, model)["hamming"]
+        print(
+            f"{name}, less {shift}: mean weight {model.mean_weight_:.1f}, {wrong:.1f} wrong labels"
+        )
+
+# %% [markdown]
+# The shift sends IPS from one extreme to the other, and leaves the self-normalised policy
+# where it was. Now we train both on Yeast, which has 14 labels, with no variance penalty. From
+# the Hamming loss we subtract a share of its range. A share of 0 leaves it positive, and 1
+# makes it negative. The share is part of each model's key, and becomes the *step* of its rows.
+
+# %% tags=["experiment"]
+models = {}
+for share in shares:
+    settings = {
+        "variance_penalty": 0.0,
+        "max_iter": iterations,
+        "loss_shift": round(14 * share, 6),
+    }
+    models["h0", share] = "logger"
+    models["IPS(B)", share] = cst.POEM(**settings)
+    models["Norm-POEM", share] = cst.POEM(self_normalized=True, **settings)
+
+shared = {"store": book.cache("poem-shift"), "jobs": jobs, "device": device}
+shifted = cst.compare(models, ["yeast"], seeds, rows, feedback="set", **shared)
+
+# %% tags=["remove-cell"]
+if book.unchanged:
+    quote(".0f", seconds=60 * book.minutes("poem-shift"))
+
+# %% tags=["hide-input"]
 pair = ["IPS(B)", "Norm-POEM"]
-views = {
-    m: by_step(shifted, m, pair, 2).droplevel(0) for m in ("hamming", "mean_weight")
-}
-pd.concat(views).rename_axis(columns="share")
+views = {m: cst.by_step(shifted, m, pair, 2) for m in ("hamming", "mean_weight")}
+pd.concat(views).droplevel(1).rename_axis(columns="share")
 
 # %% tags=["hide-input"] mystnb={"figure": {"caption": "Expected wrong labels on Yeast against the shift of the loss, with 95% intervals over five runs.", "name": "fig-propensity-overfitting-shift"}}
-curves(
+cst.plot_curves(
     shifted,
     "hamming",
     ["h0", *pair],
@@ -120,25 +180,50 @@ curves(
 #
 # That is IPS with shifted losses. So BanditNet tries several shifts, and keeps the one with
 # the best self-normalised estimate. Here it is on Yeast with one label for an action, as in
-# {ref}`ch-multilabel`, and losses of 0 or 1.
+# {ref}`ch-multilabel`, and losses of 0 or 1. The mean weight needs the propensities, so we
+# estimate them before the fit, and measure it with a function of our own.
 
-# %%
+
+# %% tags=["experiment"]
+def with_estimates(seed):
+    problem = cst.make_problem("yeast", seed, rows)
+    return replace(problem, log=with_propensity(problem.log, seed))
+
+
+def with_mean_weight(problem, model):
+    log = problem.log
+    weight = (
+        model.policy(log.context)[np.arange(len(log)), log.action_index]
+        / log.propensity
+    )
+    return cst.score(problem, model) | {"mean_weight": weight.mean()}
+
+
+training = cst.Training.paper(epochs, 0.1)
+nets = {("BanditNet", b): cst.BanditNet(b, training=training) for b in shares}
+shifted = cst.compare(
+    nets, {"yeast": with_estimates}, seeds, measure=with_mean_weight, **shared
+)
+
+# %% tags=["hide-input"]
 views = {
-    m: by_step(shifted, m, ["BanditNet"], d).droplevel(0)
+    m: cst.by_step(shifted, m, ["BanditNet"], d)
     for m, d in (("reward", 0), ("mean_weight", 2))
 }
-pd.concat(views).droplevel(1).rename_axis(columns="baseline")
+pd.concat(views).droplevel([1, 2]).rename_axis(columns="baseline")
 
 # %% tags=["hide-input"] mystnb={"figure": {"caption": "BanditNet's mean weight on its training rows against its baseline, with 95% intervals. An honest policy would have 1.", "name": "fig-propensity-overfitting-banditnet"}}
-curves(shifted, "mean_weight", ["BanditNet"], "Baseline", "Mean weight", log="")
+cst.plot_curves(
+    shifted, "mean_weight", ["BanditNet"], "Baseline", "Mean weight", log=""
+)
 
 # %% [markdown]
 # The bars are wide, and the means hide why. Here are the mean weights seed by seed.
 
 # %%
-seeds = shifted.query("method == 'BanditNet' and metric == 'mean_weight'")
-seeds = seeds.pivot_table("value", "seed", "step")
-seeds.rename_axis(columns="baseline").round(2)
+by_seed = shifted.query("method == 'BanditNet' and metric == 'mean_weight'")
+by_seed = by_seed.pivot_table("value", "seed", "step")
+by_seed.rename_axis(columns="baseline").round(2)
 
 # %% [markdown]
 # On most seeds the baseline hardly matters: the mean weight stays at 1, and the reward is
@@ -146,6 +231,9 @@ seeds.rename_axis(columns="baseline").round(2)
 # flee the log altogether, which is all of the dip in the means. On another the highest
 # baseline makes it chase the log. So a middling baseline is the safe one here, and a mean
 # weight far from 1 gives both faults away.
+#
+# The book comes with the rows of both experiments. Computing them again takes
+# {glue:text}`seconds` seconds of one core, and needs Yeast's files ({ref}`ref-rerunning`).
 #
 # ## Exercises
 #

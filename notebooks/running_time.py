@@ -5,75 +5,170 @@
 # The paper says that CST takes about twice as long as the direct method, and that HSIC takes
 # 30 to 100 times as long as CST. Are those facts about the methods, or about one program?
 
-# %% tags=["parameters", "remove-cell"]
-profile = "paper"  # or "quick"
-recompute = False  # rerun the sweeps in place of reading their stored rows
+# %% tags=["parameters", "hide-input"]
+datasets = ["D1", "D2", "D3", "D4", "D5", "yeast", "scene", "tmc-500"]
+seeds = [0, 1, 2]
+rows = None  # in each log; None is 1,000 for pricing, and otherwise all
+timed_epochs = 10  # but one on TMC
+profile = "paper"  # or "quick", a smoke test
+recompute = False  # True ignores the stored rows
 device = "cpu"
-out = None  # a folder for recomputed rows; a temporary one by default
+out = None  # a folder that keeps new rows; a temporary one by default
 
-# %% tags=["hide-input"] mystnb={"code_prompt_show": "Show the set-up", "code_prompt_hide": "Hide the set-up"}
+# %% tags=["experiment", "hide-input"] mystnb={"code_prompt_show": "Show the set-up", "code_prompt_hide": "Hide the set-up"}
+import time
+from functools import partial
+
 import matplotlib.pyplot as plt
 import pandas as pd
+from sklearn.base import clone
 
-from cst_lib.plotting import BLUE, GREY, use_style
-from cst_lib.presenting.chapter import Sweeps, published
-from cst_lib.presenting.plots import beside_paper
+import cst_lib as cst
+from cst_lib.experiments import benchmark
+from cst_lib.plotting import BLUE, GREY
+from cst_lib.presenting.chapter import Chapter
 from cst_lib.presenting.prose import quote
-from cst_lib.presenting.tables import (
-    NAMES,
-    datasets_in,
-    differences,
-    mean,
-    printed,
-    table,
-)
+from cst_lib.presenting.tables import NAMES, datasets_in, mean, printed
+from cst_lib.propensity import with_propensity
 
-use_style()
-sweeps, paper = Sweeps(profile, recompute, device, out), published("cst")
-rows = sweeps.load("cst-timing")
-methods = ["DM", "UDM", "CST-RI", "CST-AI", "HSIC", "BanditNet"]
-is_pricing = rows["dataset"].str.startswith("D")
-
-# %% tags=["remove-cell"]
-about = next(iter(sweeps.records["cst-timing"]["runs"].values()))["hardware"]
-quote(
-    "",
-    machine=about["gpu"]
-    or f"{about['cores']} cores of an {about['processor']} processor",
-)
+quick = {"timed_epochs": 1, "seeds": [0, 1], "rows": 500}
+book = Chapter("running_time", globals(), quick, on_request=["tmc"])
 
 # %% [markdown]
+# ## One measurement
+#
+# A timing needs a little care. The first fit in a process also pays for loading code, so we
+# run one fit and throw it away. And all epochs cost the same, so a few of them are enough.
+
+
+# %% tags=["experiment"]
+def seconds_to_fit(model, log, training, seed, device):
+    model = clone(model).set_params(
+        training=training, training__device=device, random_state=seed
+    )
+    start = time.perf_counter()
+    model.fit(log)
+    return time.perf_counter() - start
+
+
+# %%
+log, short = cst.make_problem("D2", seed=0).log, cst.Training.paper(10)
+seconds_to_fit(cst.CST(), log, short, 0, device)
+for name, model in {
+    "DM": cst.DirectMethod(),
+    "CST-RI": cst.CST(),
+    "HSIC": cst.HSIC(1.0),
+}.items():
+    print(
+        f"{name}: {100 * seconds_to_fit(model, log, short, 0, device):.1f} ms for an epoch"
+    )
+
+# %% [markdown]
+# Those times were taken while this page was built, perhaps beside other work, so they are
+# rough. The experiment takes the same measurement with more care.
+#
 # ## What we timed
 #
-# Each method ran for the same few epochs, three times over, on an otherwise idle machine:
-# {glue:text}`machine`. That is ten epochs, or one on TMC-500. **The tables scale those times up to the
-# full number of epochs.** UDM and BanditNet also pay once for estimating propensities. HSIC
-# and BanditNet include their validation, which is 25 more fits.
-#
-# The paper used a GTX 1080 Ti and does not give its epochs. So compare ratios, not seconds.
+# Each method ran for the same few epochs, three times over, on an otherwise idle machine.
+# **The tables scale those times up to the full number of epochs.** UDM and BanditNet also
+# pay once for estimating propensities. HSIC and BanditNet are timed twice: for one fit, and
+# with their validation, which is 25 more fits. `compare` takes a function in place of a model,
+# and stores whatever scores it returns.
+
+
+# %% tags=["experiment"]
+def timing(once, validated, training, full_epochs, problem, seed, device):
+    start = time.perf_counter()
+    log = with_propensity(problem.log, seed)
+    weighs = isinstance(once, cst.UniformDM | cst.BanditNet)
+    fixed = weighs * (time.perf_counter() - start)
+
+    seconds_to_fit(once, log[:100], training, seed, device)
+    taken = {"one_fit": seconds_to_fit(once, log, training, seed, device)}
+    taken["validated"] = (
+        seconds_to_fit(validated, log, training, seed, device)
+        if validated
+        else taken["one_fit"]
+    )
+    scores = {}
+    for name, seconds in taken.items():
+        scores[f"{name}_epoch_seconds"] = seconds / training.epochs
+        scores[f"{name}_scaled_seconds"] = (
+            fixed + seconds / training.epochs * full_epochs
+        )
+    return scores
+
+
+# %% tags=["experiment"]
+models = {  # for one fit, and with validation
+    "DM": (cst.DirectMethod(), None),
+    "UDM": (cst.UniformDM(), None),
+    "CST-RI": (cst.CST("random"), None),
+    "CST-AI": (cst.CST("argmax"), None),
+    "HSIC": (cst.HSIC(1.0), cst.HSIC()),
+    "BanditNet": (cst.BanditNet(0.4), cst.BanditNet()),
+}
+
+
+def timers(dataset):
+    shop, tmc = dataset.startswith("D"), dataset.startswith("tmc")
+    training = cst.Training.paper(1 if tmc else timed_epochs, 0.01 if shop else 0.1)
+    full = 1000 if shop else 50 if tmc else 200
+    full = max(2, full // 100) if profile == "quick" else full
+    return {
+        name: partial(timing, *pair, training, full)
+        for name, pair in models.items()
+    }
+
+
+cache = book.cache("cst-timing", timed=True)
+results = cst.compare(timers, datasets, seeds, rows, store=cache, device=device)
+
+# %% tags=["hide-input"]
+paper, methods = book.published("cst"), list(models)
+is_pricing = results["dataset"].str.startswith("D")
+
+# %% tags=["remove-cell"]
+if book.unchanged:
+    about = next(iter(book.record("cst-timing")["runs"].values()))["hardware"]
+    quote(
+        "",
+        machine=about["gpu"]
+        or f"{about['cores']} cores of an {about['processor']} processor",
+    )
+    quote(".0f", minutes=book.minutes("cst-timing"))
+
+# %% [markdown]
+# The stored times are from {glue:text}`machine`. With `recompute` you get your own
+# machine's, in about {glue:text}`minutes` minutes. The paper used a GTX 1080 Ti and does not give its
+# epochs. So compare ratios, not seconds.
 #
 # ## Tables 7 and 8
 #
 # Seconds for one repetition, with the standard error.
 
 # %%
-seconds = rows.replace({"metric": {"validated_scaled_seconds": "seconds"}})
-table(seconds[is_pricing], "seconds", methods, digits=1, paper=paper)
+seconds = results.replace({"metric": {"validated_scaled_seconds": "seconds"}})
+cst.table(seconds[is_pricing], "seconds", methods, digits=1, paper=paper)
 
 # %% tags=["hide-input"] mystnb={"figure": {"caption": "The paper's Table 7 beside our scaled times. The axis is logarithmic.", "name": "fig-running-time-pricing"}}
-beside_paper(seconds[is_pricing], paper, "seconds", methods, "Seconds", log=True)
+cst.plot_means(
+    seconds[is_pricing], "seconds", methods, "Seconds", log=True, paper=paper
+)
 
 # %%
-table(seconds[~is_pricing], "seconds", methods, digits=1, paper=paper)
+cst.table(seconds[~is_pricing], "seconds", methods, digits=1, paper=paper)
 
 # %% tags=["hide-input"] mystnb={"figure": {"caption": "The paper's Table 8 beside our scaled times. The paper's TMC has 61 times the features of our stand-in.", "name": "fig-running-time-real"}}
-beside_paper(seconds[~is_pricing], paper, "seconds", methods, "Seconds", log=True)
+cst.plot_means(
+    seconds[~is_pricing], "seconds", methods, "Seconds", log=True, paper=paper
+)
 
 # %% [markdown]
 # Without validation, one fit of each takes:
 
 # %%
-table(rows, "one_fit_scaled_seconds", methods, digits=1).T
+cst.table(results, "one_fit_scaled_seconds", methods, digits=1).T
 
 # %% [markdown]
 # Here are those seconds minus DM's, paired by repeat, with half the width of their 95%
@@ -81,7 +176,9 @@ table(rows, "one_fit_scaled_seconds", methods, digits=1).T
 # lost in the noise.
 
 # %%
-differences(rows, "one_fit_scaled_seconds", methods, against="DM", digits=1).T
+cst.differences(
+    results, "one_fit_scaled_seconds", methods, against="DM", digits=1
+).T
 
 # %% [markdown]
 # ## The two ratios
@@ -89,35 +186,39 @@ differences(rows, "one_fit_scaled_seconds", methods, against="DM", digits=1).T
 
 # %% tags=["hide-input"]
 def ratios(name):
-    one = {m: mean(rows, "one_fit_scaled_seconds", m, name) for m in methods}
-    theirs = {m: printed(paper, "seconds", m, name)[0] for m in methods}
-    return {
-        ("CST / DM", "paper"): theirs["CST-RI"] / theirs["DM"],
+    one = {m: mean(results, "one_fit_scaled_seconds", m, name) for m in methods}
+    ours = {
         ("CST / DM", "ours"): one["CST-RI"] / one["DM"],
-        ("HSIC / CST", "paper"): theirs["HSIC"] / theirs["CST-RI"],
         ("HSIC / CST", "one fit"): one["HSIC"] / one["CST-RI"],
         ("HSIC / CST", "validated"): mean(seconds, "seconds", "HSIC", name)
         / one["CST-RI"],
     }
+    if paper is None:
+        return ours
+    theirs = {m: printed(paper, "seconds", m, name)[0] for m in methods}
+    ours["CST / DM", "paper"] = theirs["CST-RI"] / theirs["DM"]
+    ours["HSIC / CST", "paper"] = theirs["HSIC"] / theirs["CST-RI"]
+    return dict(sorted(ours.items()))
 
 
 ratio = pd.DataFrame(
-    {NAMES.get(name, name): ratios(name) for name in datasets_in(rows)}
+    {NAMES.get(name, name): ratios(name) for name in datasets_in(results)}
 ).T
 ratio.round(1)
 
 # %% tags=["remove-cell"]
-typical = ratio.median()
-quote(
-    ".1f",
-    cst_dm=typical["CST / DM", "ours"],
-    hsic_one=typical["HSIC / CST", "one fit"],
-)
-quote(
-    ".0f",
-    hsic_all=typical["HSIC / CST", "validated"],
-    one_by_one=21 * typical["HSIC / CST", "one fit"],
-)
+if book.unchanged:
+    typical = ratio.median()
+    quote(
+        ".1f",
+        cst_dm=typical["CST / DM", "ours"],
+        hsic_one=typical["HSIC / CST", "one fit"],
+    )
+    quote(
+        ".0f",
+        hsic_all=typical["HSIC / CST", "validated"],
+        one_by_one=21 * typical["HSIC / CST", "one fit"],
+    )
 
 # %% [markdown]
 # **CST is not twice DM.** Our median ratio is {glue:text}`cst_dm`. The network has one head for each
@@ -143,13 +244,20 @@ quote(
 # is over that loop's better thread count. The last column is the share reached of the rate
 # at which PyTorch multiplies two large matrices on this machine.
 
-# %%
-benchmark = sweeps.load("benchmark")
-trainer = benchmark[benchmark["dataset"] == "D2"].pivot_table(
+# %% tags=["experiment"]
+speed = book.cache("benchmark", timed=True).rows(
+    list(benchmark.tasks(profile)), device
+)
+
+# %% tags=["hide-input"]
+trainer = speed[speed["dataset"] == "D2"].pivot_table(
     "value", "method", "metric", "median"
 )
-trainer = trainer.drop(index="SGEMM", columns="gflops").sort_values("speedup")
-trainer[["epoch_ms", "speedup", "sgemm_share"]].round(2)
+own_loss = trainer.loc["own loss"]
+trainer = (
+    trainer[["epoch_ms", "speedup", "sgemm_share"]].dropna().sort_values("speedup")
+)
+trainer.round(2)
 
 # %% tags=["hide-input"] mystnb={"figure": {"caption": "Throughput against a plain PyTorch loop. Each bar is the median of three repeats.", "name": "fig-running-time-benchmark"}}
 _, axes = plt.subplots(figsize=(7, 2.4))
@@ -162,25 +270,32 @@ axes.margins(x=0.1)
 plt.show()
 
 # %% tags=["remove-cell"]
-records = []
-for name in ("cst-synthetic", "cst-multilabel"):
-    sweeps.load(name)
-    records.append(sweeps.records[name])
-runs = [run for record in records for run in record["runs"].values()]
-tasks = [task for record in records for task in record["tasks"].values()]
-worker = max(task["peak_megabytes"] or 0 for task in tasks)
-memory = max(
-    (run["jobs"] or 1) * worker + (run["runner_peak_megabytes"] or 0)
-    for run in runs
-)
-quote(
-    ".0f",
-    grid_minutes=sum(run["wall_seconds"] for run in runs) / 60,
-    core_minutes=sum(task["cpu_seconds"] for task in tasks) / 60,
-)
-quote(".1f", grid_memory=memory / 1024)
+if book.unchanged:
+    quote(".0%", own_share=own_loss["share_of_built_in"])
+    quote(".1f", own_ms=own_loss["own_epoch_ms"])
+    records = []
+    for name in ("cst-synthetic", "cst-multilabel"):
+        book.load(name)
+        records.append(book.record(name))
+    runs = [run for record in records for run in record["runs"].values()]
+    tasks = [task for record in records for task in record["tasks"].values()]
+    worker = max(task["peak_megabytes"] or 0 for task in tasks)
+    memory = max(
+        (run["jobs"] or 1) * worker + (run["runner_peak_megabytes"] or 0)
+        for run in runs
+    )
+    quote(
+        ".0f",
+        grid_minutes=sum(run["wall_seconds"] for run in runs) / 60,
+        core_minutes=sum(task["cpu_seconds"] for task in tasks) / 60,
+    )
+    quote(".1f", grid_memory=memory / 1024)
 
 # %% [markdown]
+# Those stacks use gradients that are written out by hand. A loss of your own goes through
+# autograd ({ref}`ch-your-method`). With Eq. 1 written that way, an epoch of one fit in the same
+# sweep takes {glue:text}`own_ms` ms on one thread, which is {glue:text}`own_share` of the built-in CST's speed there.
+#
 # `cst run` works in the fastest of these ways, with one process on each core. By its own
 # record the whole grid took {glue:text}`grid_minutes` minutes, on a machine that had other work too.
 # That was {glue:text}`core_minutes` minutes of processor time, in at most {glue:text}`grid_memory` GB.
@@ -191,7 +306,7 @@ quote(".1f", grid_memory=memory / 1024)
 # 47,236 features (one epoch). Memory is the peak of the whole process.
 
 # %%
-growth = benchmark[benchmark["method"] == "CST-RI"].replace({"dataset": NAMES})
+growth = speed[speed["method"] == "CST-RI"].replace({"dataset": NAMES})
 growth = growth.assign(rows=growth["step"].astype(int))
 growth.pivot_table("value", ["dataset", "rows"], "metric").round(2)
 
@@ -209,7 +324,7 @@ weights = 50 * 128 + 128 * 128 + 128 * 10
 # Two operations for each weight and row: forward, for its gradient, and (but for the
 # first layer) for the gradient of its input.
 operations = 2 * 1000 * (3 * weights - 50 * 128)
-rate = mean(benchmark, "gflops", "SGEMM") * 1e9
+rate = mean(speed, "gflops", "SGEMM") * 1e9
 print(
     f"{operations / 1e6:.0f} million operations, {1000 * operations / rate:.2f} milliseconds"
 )
@@ -219,8 +334,9 @@ print(
 # BanditNet's? Is that in line with 25 extra fits on four fifths of the rows?
 
 # %% tags=["hide-cell"] mystnb={"code_prompt_show": "Show solution", "code_prompt_hide": "Hide solution"}
-times = paper[paper["metric"] == "seconds"].pivot_table(
-    "value", "dataset", "method"
-)
-print((times["BanditNet"] / times["DM"]).round(0).to_string())
+if paper is not None:
+    times = paper[paper["metric"] == "seconds"].pivot_table(
+        "value", "dataset", "method"
+    )
+    print((times["BanditNet"] / times["DM"]).round(0).to_string())
 print("Validation alone predicts", 1 + 25 * 4 // 5)

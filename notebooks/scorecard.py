@@ -9,18 +9,22 @@
 # **Untested** means that we could not try. {ref}`ref-errata` lists where we differ from the
 # authors' set-up.
 
-# %% tags=["parameters", "remove-cell"]
-profile = "paper"  # or "quick"
-recompute = False  # rerun the sweeps in place of reading their stored rows
+# %% tags=["parameters", "hide-input"]
+jobs = (
+    None  # processes for the rows that must be computed; None is one for each core
+)
+profile = "paper"  # or "quick", a smoke test
+recompute = False  # True ignores the stored rows
 device = "cpu"
-out = None  # a folder for recomputed rows; a temporary one by default
+out = None  # a folder that keeps new rows; a temporary one by default
 
 # %% tags=["hide-cell"] mystnb={"code_prompt_show": "Show where the numbers come from", "code_prompt_hide": "Hide where the numbers come from"}
 import matplotlib.pyplot as plt
 import pandas as pd
 
-from cst_lib.plotting import color, use_style
-from cst_lib.presenting.chapter import Sweeps, published
+import cst_lib as cst
+from cst_lib.plotting import color
+from cst_lib.presenting.chapter import Chapter, published
 from cst_lib.presenting.prose import quote
 from cst_lib.presenting.tables import (
     datasets_in,
@@ -29,17 +33,15 @@ from cst_lib.presenting.tables import (
     paired,
     printed,
     values,
-    with_share,
 )
 
-use_style()
-sweeps = Sweeps(profile, recompute, device, out)
+book = Chapter("scorecard", globals())
 names = ["cst-synthetic", "cst-multilabel", "cst-controls", "super-learner"]
-rows = with_share(pd.concat(sweeps.load(name) for name in names))
+rows = cst.with_share(pd.concat(book.load(name) for name in names))
 is_pricing = rows["dataset"].str.startswith("D")
 shops, real = rows[is_pricing], rows[~is_pricing]
-timing, poem = sweeps.load("cst-timing"), sweeps.load("poem-multilabel")
-poem_timing, replays = sweeps.load("poem-timing"), sweeps.load("poem-replays")
+timing, poem = book.load("cst-timing"), book.load("poem-multilabel")
+poem_timing, replays = book.load("poem-timing"), book.load("poem-replays")
 
 # %% tags=["hide-input"] mystnb={"figure": {"caption": "The five pricing problems, averaged, with 95% intervals over five seeds. CST-RI beats the paper's direct method (DM). So does DM itself, once it is slowed down or stopped early.", "name": "fig-scorecard-pricing"}}
 labels = {
@@ -86,46 +88,55 @@ def ratio(rows, metric, method, against, other=None):
     return pd.Series(pairs).median()
 
 
-losses = {
-    "ri": "CST-RI",
-    "dm": "DM",
-    "ai": "CST-AI",
-    "slow": "DM, rate / K",
-    "stack": "SuperLearner",
-}
-quote(
-    ".2f", **{f"{k}_loss": mean(shops, "soft_margin", m) for k, m in losses.items()}
-)
-earners = {"ri": "CST-RI", "bandit": "BanditNet", "stack": "SuperLearner"}
-quote(".0f", **{f"{k}_share": mean(shops, "share", m) for k, m in earners.items()})
-batch, stochastic = (
-    wins(poem, "hamming", f"POEM({s})", f"IPS({s})", clearly=True) for s in "BS"
-)
-counts = {
-    "real_loss": wins(real, "soft_margin", "CST-RI", "DM"),
-    "real_hamming": wins(real, "hamming", "CST-RI", "DM"),
-    "real_reward": wins(real, "reward", "CST-RI", "DM", sign=1),
-    "beats_bandit": wins(shops, "reward", "CST-RI", "BanditNet", 1, clearly=True),
-    "beats_logger": wins(poem, "hamming", "POEM(B)", "h0", clearly=True),
-    "penalty_helps": (batch[0] + stochastic[0], batch[1] + stochastic[1]),
-    "fixed_wins": wins(poem, "hamming", "Fixed set", "POEM(B)", clearly=True),
-}
-quote("", **{name: f"{won} of {total}" for name, (won, total) in counts.items()})
-one, validated = "one_fit_scaled_seconds", "validated_scaled_seconds"
-quote(
-    ".1f",
-    cst_time=ratio(timing, one, "CST-RI", "DM"),
-    solver_time=ratio(poem_timing, "seconds", "POEM(B)", "POEM(S)"),
-    crf_time=ratio(poem_timing, "seconds", "POEM(S)", "CRF"),
-)
-quote(".0f", hsic_time=ratio(timing, validated, "HSIC", "CST-RI", one))
-quote(
-    ".2f",
-    scene_poem=mean(poem, "hamming", "POEM(B)", "scene"),
-    scene_printed=printed(published("poem"), "hamming", "POEM(B)", "scene")[0],
-    short_log=mean(replays, "hamming", "POEM(S)", step=replays["step"].min()),
-    long_log=mean(replays, "hamming", "POEM(S)", step=replays["step"].max()),
-)
+# %% tags=["remove-cell"]
+if book.unchanged:
+    losses = {
+        "ri": "CST-RI",
+        "dm": "DM",
+        "ai": "CST-AI",
+        "slow": "DM, rate / K",
+        "stack": "SuperLearner",
+    }
+    quote(
+        ".2f",
+        **{f"{k}_loss": mean(shops, "soft_margin", m) for k, m in losses.items()},
+    )
+    earners = {"ri": "CST-RI", "bandit": "BanditNet", "stack": "SuperLearner"}
+    quote(
+        ".0f", **{f"{k}_share": mean(shops, "share", m) for k, m in earners.items()}
+    )
+    batch, stochastic = (
+        wins(poem, "hamming", f"POEM({s})", f"IPS({s})", clearly=True) for s in "BS"
+    )
+    counts = {
+        "real_loss": wins(real, "soft_margin", "CST-RI", "DM"),
+        "real_hamming": wins(real, "hamming", "CST-RI", "DM"),
+        "real_reward": wins(real, "reward", "CST-RI", "DM", sign=1),
+        "beats_bandit": wins(
+            shops, "reward", "CST-RI", "BanditNet", 1, clearly=True
+        ),
+        "beats_logger": wins(poem, "hamming", "POEM(B)", "h0", clearly=True),
+        "penalty_helps": (batch[0] + stochastic[0], batch[1] + stochastic[1]),
+        "fixed_wins": wins(poem, "hamming", "Fixed set", "POEM(B)", clearly=True),
+    }
+    quote(
+        "", **{name: f"{won} of {total}" for name, (won, total) in counts.items()}
+    )
+    one, validated = "one_fit_scaled_seconds", "validated_scaled_seconds"
+    quote(
+        ".1f",
+        cst_time=ratio(timing, one, "CST-RI", "DM"),
+        solver_time=ratio(poem_timing, "seconds", "POEM(B)", "POEM(S)"),
+        crf_time=ratio(poem_timing, "seconds", "POEM(S)", "CRF"),
+    )
+    quote(".0f", hsic_time=ratio(timing, validated, "HSIC", "CST-RI", one))
+    quote(
+        ".2f",
+        scene_poem=mean(poem, "hamming", "POEM(B)", "scene"),
+        scene_printed=printed(published("poem"), "hamming", "POEM(B)", "scene")[0],
+        short_log=mean(replays, "hamming", "POEM(S)", step=replays["step"].min()),
+        long_log=mean(replays, "hamming", "POEM(S)", step=replays["step"].max()),
+    )
 
 # %% [markdown]
 # ## Counterfactual Self-Training

@@ -7,34 +7,30 @@
 # The CST paper's methods all use one large network. This chapter tries the statistician's route:
 # fit many small models, and let held-out rows decide how to mix them.
 
-# %% tags=["parameters", "remove-cell"]
-profile = "paper"  # or "quick"
-recompute = False  # rerun the sweeps in place of reading their stored rows
+# %% tags=["parameters", "hide-input"]
+datasets = ["D1", "D2", "D3", "D4", "D5", "yeast", "scene", "tmc-500"]
+seeds = [0, 1, 2, 3, 4]
+rows = None  # in each log; None is 1,000 for pricing, and otherwise all
+jobs = (
+    None  # processes for the rows that must be computed; None is one for each core
+)
+profile = "paper"  # or "quick", a smoke test
+recompute = False  # True ignores the stored rows
 device = "cpu"
-out = None  # a folder for recomputed rows; a temporary one by default
+out = None  # a folder that keeps new rows; a temporary one by default
 
-# %% tags=["hide-input"] mystnb={"code_prompt_show": "Show the set-up", "code_prompt_hide": "Hide the set-up"}
+# %% tags=["experiment", "hide-input"] mystnb={"code_prompt_show": "Show the set-up", "code_prompt_hide": "Hide the set-up"}
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 
 import cst_lib as cst
-from cst_lib.datasets.pricing import pricing
-from cst_lib.plotting import BLACK, color, use_style
-from cst_lib.presenting.chapter import Sweeps
-from cst_lib.presenting.plots import beside_paper
+from cst_lib.plotting import BLACK, color
+from cst_lib.presenting.chapter import Chapter
 from cst_lib.presenting.prose import quote
-from cst_lib.presenting.tables import (
-    NAMES,
-    differences,
-    margin,
-    mean,
-    table,
-    with_share,
-)
+from cst_lib.presenting.tables import NAMES, margin, mean
 
-use_style()
-sweeps = Sweeps(profile, recompute, device, out)
+book = Chapter("super_learner", globals(), quick={"seeds": [0, 1], "rows": 500})
 
 # %% [markdown]
 # ## A stack of simple guesses
@@ -59,8 +55,8 @@ sweeps = Sweeps(profile, recompute, device, out)
 # pricing, and the best of them only tie with it on Scene.
 
 # %%
-problem = pricing("D3", seed=0)
-model = cst.SuperLearner(random_state=0).fit(problem.log)
+problem = cst.make_problem("D3", seeds[0], rows)
+model = cst.SuperLearner(random_state=seeds[0]).fit(problem.log)
 members = model.members_.set_index("member")
 members[["loss", "weight"]].round({"loss": 2, "weight": 1}).sort_values("member")
 
@@ -69,42 +65,74 @@ members[["loss", "weight"]].round({"loss": 2, "weight": 1}).sort_values("member"
 # on other seeds and on logged rows, and then ran the test sets below once.
 #
 # ## Against the tables
+#
+# The test of the model that we have just fitted is its loss on all the test cells.
 
 # %%
-names = ["cst-synthetic", "cst-multilabel", "super-learner"]
-rows = with_share(pd.concat(sweeps.load(name) for name in names))
-shops = rows[rows["dataset"].str.startswith("D")]
-table(shops, "soft_margin", ["CST-RI", "SuperLearner", "Oracle"])
+print(f"soft-margin loss: {cst.score(problem, model)['soft_margin']:.2f}")
+
+# %% [markdown]
+# `compare` repeats the fit and the test for every data set and seed. The book comes with its
+# rows, and the one that we have just made is among them.
+
+# %% tags=["experiment"]
+models = {"SuperLearner": cst.SuperLearner()}
+shared = {"seeds": seeds, "rows": rows, "jobs": jobs, "device": device}
+results = cst.compare(models, datasets, store=book.cache("super-learner"), **shared)
+
+# %%
+results.query(
+    "dataset == 'D3' and seed == @seeds[0] and metric == 'soft_margin'"
+).round(2).drop(columns="step").reset_index(drop=True)
+
+# %% tags=["remove-cell"]
+if book.unchanged:
+    quote(".0f", minutes=book.minutes("super-learner", "calibration"))
+
+# %% [markdown]
+# The rivals are those of {ref}`ch-pricing` and {ref}`ch-multilabel`, with the settings shown
+# there. This chapter's own rows take {glue:text}`minutes` minutes of one core. A change of `seeds` or `rows`
+# reruns the rivals too, and HSIC is by far the dearest of them.
+
+# %%
+rivals = ["DM", "UDM", "HSIC", "CST-RI", "CST-AI"]
+earlier = [
+    book.load(name, datasets, [*rivals, "No context", "Oracle"])
+    for name in ("cst-synthetic", "cst-multilabel")
+]
+results = cst.with_share(pd.concat([*earlier, results]))
+shops = results[results["dataset"].str.startswith("D")]
+cst.table(shops, "soft_margin", ["CST-RI", *models, "Oracle"])
 
 # %% tags=["hide-input"] mystnb={"figure": {"caption": "Soft-margin loss on the pricing problems, with one standard error over five seeds.", "name": "fig-super-learner-pricing"}}
-best = ["No context", "HSIC", "CST-RI", "SuperLearner", "Oracle"]
-beside_paper(shops, None, "soft_margin", best, "Soft-margin loss")
+best = ["No context", "HSIC", "CST-RI", *models, "Oracle"]
+cst.plot_means(shops, "soft_margin", best)
 
 # %% [markdown]
 # Here is every learner of the paper's Tables 1 and 2 minus `SuperLearner`, paired by seed. A
 # positive number is a win for the stack, and a star marks a 95% interval that excludes 0.
 
 # %%
-rivals = ["DM", "UDM", "HSIC", "CST-RI", "CST-AI"]
-differences(shops, "soft_margin", rivals, against="SuperLearner", digits=2)
+cst.differences(shops, "soft_margin", rivals, against="SuperLearner", digits=2)
 
 # %% [markdown]
 # It beats every one of them on every problem. On the Hamming loss it wins or ties:
 
 # %%
-differences(shops, "hamming", rivals, against="SuperLearner")
+cst.differences(shops, "hamming", rivals, against="SuperLearner")
 
 # %% tags=["remove-cell"]
-excess = {
-    m: mean(shops, "soft_margin", m) - mean(shops, "soft_margin", "Oracle")
-    for m in ("SuperLearner", "CST-RI")
-}
-quote(".0%", excess_ratio=excess["SuperLearner"] / excess["CST-RI"])
-quote(
-    ".0f",
-    stack_share=mean(shops, "share", "SuperLearner"),
-    cst_share=mean(shops, "share", "CST-RI"),
-)
+if book.unchanged:
+    excess = {
+        m: mean(shops, "soft_margin", m) - mean(shops, "soft_margin", "Oracle")
+        for m in ("SuperLearner", "CST-RI")
+    }
+    quote(".0%", excess_ratio=excess["SuperLearner"] / excess["CST-RI"])
+    quote(
+        ".0f",
+        stack_share=mean(shops, "share", "SuperLearner"),
+        cst_share=mean(shops, "share", "CST-RI"),
+    )
 
 # %% [markdown]
 # Its soft-margin loss above that of the true probabilities is {glue:text}`excess_ratio` of CST-RI's. It
@@ -114,10 +142,10 @@ quote(
 # signal. The real data sets have no such structure, and their actions have no order.
 
 # %%
-real = rows[~rows["dataset"].str.startswith("D")]
-methods = ["DM", "CST-RI", "No context", "SuperLearner"]
+real = results[~results["dataset"].str.startswith("D")]
+methods = ["DM", "CST-RI", "No context", *models]
 digits = {"hamming": 3, "soft_margin": 3, "reward": 0}
-pd.concat({m: table(real, m, methods, d) for m, d in digits.items()})
+pd.concat({m: cst.table(real, m, methods, d) for m, d in digits.items()})
 
 # %% [markdown]
 # It still has the best mean on each set and metric. On Yeast the lead is slight: no method does much better there
@@ -126,11 +154,48 @@ pd.concat({m: table(real, m, methods, d) for m, d in digits.items()})
 # ## Are its probabilities honest?
 #
 # Group the test cells by their predicted chance, and count the successes in each group. A
-# calibrated model lies on the diagonal.
+# calibrated model lies on the diagonal. `compare` takes a *measure* of our own for this. Each
+# of its scores is a curve, with a point for each group.
 
-# %%
-bands = sweeps.load("calibration").dropna(subset="step")
+
+# %% tags=["experiment"]
+def calibration(problem, model):
+    chance = model.predict_proba(problem.test_context)[:, :, 1]
+    cells = pd.DataFrame(
+        {"predicted": chance.ravel(), "observed": problem.test_outcome.ravel()}
+    )
+    edges = [0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.95]
+    groups = cells.groupby(np.digitize(chance.ravel(), edges))
+    return {
+        **groups.mean(),
+        "share": groups.size() / len(cells),
+        **cst.score(problem, chance),
+    }
+
+
+def contenders(dataset):
+    length, rate = (1000, 0.01) if dataset == "D3" else (200, 0.1)
+    paper = cst.Training.paper(
+        length // 100 if profile == "quick" else length, rate
+    )
+    return {
+        "DM": cst.DirectMethod(training=paper),
+        "CST-RI": cst.CST(training=paper),
+        **models,
+    }
+
+
+bands = cst.compare(
+    contenders,
+    [name for name in datasets if name in ("D3", "scene")],
+    measure=calibration,
+    store=book.cache("calibration"),
+    **shared,
+)
+
+# %% tags=["hide-input"]
 bands = bands.pivot_table("value", ["dataset", "method", "step", "seed"], "metric")
+bands = bands.reindex(columns=["predicted", "observed", "share"])
 miss = (bands["predicted"] - bands["observed"]).abs() * bands["share"]
 by_seed = miss.groupby(["dataset", "method", "seed"]).sum()
 by_seed.groupby(["dataset", "method"]).mean().unstack().round(3).rename(index=NAMES)
@@ -166,7 +231,7 @@ plt.show()
 # whole process. A long log uses fewer folds and a coarser kernel approximation.
 
 # %%
-cost = sweeps.load("benchmark", ["D3"]).query("method == 'SuperLearner'")
+cost = book.load("benchmark", ["D3"], ["SuperLearner"])
 cost.assign(rows=cost["step"].astype(int)).pivot_table(
     "value", "rows", "metric"
 ).round(1)
@@ -178,10 +243,8 @@ cost.assign(rows=cost["step"].astype(int)).pivot_table(
 # model lose?
 
 # %% tags=["hide-cell"] mystnb={"code_prompt_show": "Show solution", "code_prompt_hide": "Hide solution"}
-from cst_lib.experiments.metrics import soft_margin
-
 log, letters = problem.log, np.array(list("fcjahdbige"))
-blind = cst.SuperLearner(random_state=0).fit(
+blind = cst.SuperLearner(random_state=seeds[0]).fit(
     cst.Log(log.context, letters[log.action - 1], log.outcome)
 )
 order = np.searchsorted(blind.actions_, letters)
@@ -190,10 +253,10 @@ chances = {
     "letters": blind.predict_proba(problem.test_context)[:, order, 1],
 }
 for name, chance in chances.items():
-    print(f"{name}: {soft_margin(chance, problem.test_outcome):.2f}")
+    print(f"{name}: {cst.score(problem, chance)['soft_margin']:.2f}")
 
 # %% [markdown]
 # **Exercise 2.** On which problem does it leave the most revenue on the table?
 
 # %% tags=["hide-cell"] mystnb={"code_prompt_show": "Show solution", "code_prompt_hide": "Hide solution"}
-table(shops, "share", ["CST-RI", "SuperLearner"], digits=1)
+cst.table(shops, "share", ["CST-RI", *models], digits=1)

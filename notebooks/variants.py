@@ -6,27 +6,33 @@
 # that CST is not tied to neural networks. Do these variants improve on the model that they
 # start from?
 
-# %% tags=["parameters", "remove-cell"]
-profile = "paper"  # or "quick"
-recompute = False  # rerun the sweeps in place of reading their stored rows
+# %% tags=["parameters", "hide-input"]
+datasets = ["D2", "D3", "scene"]
+seeds = [0, 1, 2, 3, 4]
+rows = None  # in each log; None is 1,000 for pricing, and otherwise all
+epochs = 200  # a cap, since the networks stop early
+trees = 50  # in the boosted classifier
+jobs = (
+    None  # processes for the rows that must be computed; None is one for each core
+)
+profile = "paper"  # or "quick", a smoke test
+recompute = False  # True ignores the stored rows
 device = "cpu"
-out = None  # a folder for recomputed rows; a temporary one by default
+out = None  # a folder that keeps new rows; a temporary one by default
 
-# %% tags=["hide-input"] mystnb={"code_prompt_show": "Show the set-up", "code_prompt_hide": "Hide the set-up"}
+# %% tags=["experiment", "hide-input"] mystnb={"code_prompt_show": "Show the set-up", "code_prompt_hide": "Hide the set-up"}
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 
 import cst_lib as cst
-from cst_lib.datasets.pricing import pricing
-from cst_lib.experiments.metrics import score
-from cst_lib.plotting import use_style
-from cst_lib.presenting.chapter import Sweeps
-from cst_lib.presenting.plots import beside_paper
-from cst_lib.presenting.tables import differences, table, with_share
+from cst_lib.presenting.chapter import Chapter
+from cst_lib.presenting.prose import quote
 
-use_style()
-sweeps = Sweeps(profile, recompute, device, out)
+quick = {"epochs": 3, "trees": 5, "seeds": [0, 1], "rows": 500}
+book = Chapter("variants", globals(), quick)
 
 # %% [markdown]
 # ## The AAAI version
@@ -54,17 +60,65 @@ sweeps = Sweeps(profile, recompute, device, out)
 # Every network in this chapter uses the library's default training, with scaled features and
 # early stopping. So the teachers are not the overfitted ones of the paper's tables.
 
+# %% tags=["experiment"]
+training = cst.Training(epochs=epochs)
+aaai = {"imputation": "argmax", "max_rounds": 2, "tol": 0.0, "training": training}
+networks = {
+    "DM": cst.DirectMethod(training=training),
+    "CST from DM": cst.CST(teacher="dm", **aaai),
+    "HSIC": cst.HSIC(training=training),
+    "CST from HSIC": cst.CST(teacher="hsic", **aaai),
+    "UDM": cst.UniformDM(training=training),
+    "CST from UDM": cst.CST(teacher="udm", **aaai),
+    "CST + consistency": cst.CST(teacher="dm", consistency="auto", **aaai),
+    "CST-RI": cst.CST(training=training),
+}
+
+# %% [markdown]
+# First we fit one teacher and its student by hand, on one log.
+
 # %%
-rows = with_share(sweeps.load("cst-variants"))
-students = {"DM": "CST from DM", "HSIC": "CST from HSIC", "UDM": "CST from UDM"}
-networks = [
-    *(name for pair in students.items() for name in pair),
-    "CST + consistency",
-]
-table(rows, "soft_margin", networks)
+problem = cst.make_problem("D2", seeds[0], rows)
+for name in ("DM", "CST from DM"):
+    model = clone(networks[name])
+    model.set_params(random_state=seeds[0], training__device=device).fit(
+        problem.log
+    )
+    print(
+        f"{name}: soft-margin loss {cst.score(problem, model)['soft_margin']:.2f}"
+    )
+
+# %% [markdown]
+# The student is worse than its teacher. One log could be a fluke, so `compare` repeats those
+# steps for every network, data set and seed. The last in the list, self-training at every step,
+# is there for reference.
+
+# %% tags=["experiment"]
+shared = {"seeds": seeds, "rows": rows, "jobs": jobs, "device": device}
+results = cst.compare(
+    networks, datasets, store=book.cache("cst-variants"), **shared
+)
+
+# %%
+results.query(
+    "dataset == 'D2' and method in ['DM', 'CST from DM'] and seed == @seeds[0]"
+    " and metric == 'soft_margin'"
+).round(2).drop(columns="step").reset_index(drop=True)
+
+# %% tags=["remove-cell"]
+if book.unchanged:
+    quote(".0f", minutes=book.minutes("cst-variants"))
+
+# %% [markdown]
+# Those are our two fits, as they stand among the results. The book comes with all the rows,
+# and computes only those that a change of yours leaves missing. The whole chapter takes
+# {glue:text}`minutes` minutes of one core. Here are the mean losses, with their standard errors.
+
+# %%
+cst.table(results, "soft_margin")
 
 # %% tags=["hide-input"] mystnb={"figure": {"caption": "Soft-margin loss of each teacher and its student, with one standard error over five seeds. The student with the consistency loss is taught by DM.", "name": "fig-variants-teachers"}}
-beside_paper(rows, None, "soft_margin", networks, "Soft-margin loss")
+cst.plot_means(results, "soft_margin")
 
 # %% [markdown]
 # Here is each student minus its teacher, paired by seed, with half the width of the 95%
@@ -76,7 +130,7 @@ def against_teachers(pairs):
     return pd.concat(
         {
             metric: pd.concat(
-                differences(rows, metric, [student], teacher)
+                cst.differences(results, metric, [student], teacher)
                 for teacher, student in pairs
             )
             for metric in ("soft_margin", "hamming")
@@ -84,7 +138,8 @@ def against_teachers(pairs):
     ).rename_axis(columns=None)
 
 
-against_teachers([*students.items(), ("DM", "CST + consistency")])
+pairs = [(name, f"CST from {name}") for name in ("DM", "HSIC", "UDM")]
+against_teachers([*pairs, ("DM", "CST + consistency")])
 
 # %% [markdown]
 # No student clearly beats its teacher. On pricing they are all worse. A hard label turns a
@@ -102,21 +157,36 @@ against_teachers([*students.items(), ("DM", "CST + consistency")])
 # method.
 
 # %%
-problem = pricing("D2", seed=0, test_rows=1000)
+problem = cst.make_problem("D2", seed=0, test_rows=1000)
 for rounds in (0, 1, 3):
     base = LogisticRegression(tol=1e-6, max_iter=1000)
     model = cst.CST(estimator=base, max_rounds=rounds, tol=0, random_state=0)
-    loss = score(problem, model.fit(problem.log))["soft_margin"]
+    loss = cst.score(problem, model.fit(problem.log))["soft_margin"]
     print(f"{rounds} rounds: soft-margin loss {loss:.2f}")
 
 # %% [markdown]
-# Over five seeds, with logistic regression and with shallow boosted trees, three rounds of
-# random imputation change the losses by:
+# Now the same over all the seeds, with logistic regression and with shallow boosted trees.
+
+# %% tags=["experiment"]
+classifiers = {
+    "logistic": LogisticRegression(max_iter=1000),
+    "trees": HistGradientBoostingClassifier(
+        max_depth=3, max_iter=trees, max_bins=31, early_stopping=False
+    ),
+}
+wrapped = {
+    f"{method}, {name}": cst.CST(estimator=classifier, max_rounds=count)
+    for name, classifier in classifiers.items()
+    for method, count in (("DM", 0), ("CST", 3))
+}
+more = cst.compare(wrapped, datasets, store=book.cache("cst-variants"), **shared)
+
+# %% [markdown]
+# Three rounds of random imputation change the losses by:
 
 # %% tags=["hide-input"]
-against_teachers(
-    [(f"DM, {base}", f"CST, {base}") for base in ("logistic", "trees")]
-)
+results = pd.concat([results, more])
+against_teachers([(f"DM, {base}", f"CST, {base}") for base in classifiers])
 
 # %% [markdown]
 # So CST does run around other classifiers. But it does not improve these two.
@@ -128,7 +198,7 @@ against_teachers(
 # **Exercise 1.** Which consistency weights did the logged rows choose?
 
 # %% tags=["hide-cell"] mystnb={"code_prompt_show": "Show solution", "code_prompt_hide": "Hide solution"}
-picked = rows.query("method == 'CST + consistency' and metric == 'chosen'")
+picked = results.query("method == 'CST + consistency' and metric == 'chosen'")
 picked.pivot_table(index="dataset", columns="seed", values="value")
 
 # %% [markdown]

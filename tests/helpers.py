@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+import torch
+from torch import nn
 
 import cst_lib as cst
 from cst_lib.datasets.downloads import MissingDataError
@@ -20,3 +22,15 @@ def random_log(rows=150, features=6, actions=3, classes=2, seed=0, **more):
     noisy = context[:, 0] * (action - 1) + rng.normal(size=rows)
     outcome = np.digitize(noisy, np.quantile(noisy, np.linspace(0, 1, classes + 1)[1:-1]))
     return cst.Log(context, action, outcome, **more)
+
+
+def masked_sampling(logits, action, outcome):
+    """A loss with random draws, a boolean mask, and writes in place."""
+    labels = torch.bernoulli(logits.detach().sigmoid())
+    labels[torch.arange(len(action)), action] = outcome
+    kept = torch.rand_like(logits) < 0.9
+    return nn.functional.binary_cross_entropy_with_logits(logits.mul_(1.0).view(-1)[kept.view(-1)], labels[kept])
+
+
+def with_dropout(inputs, outputs):
+    return nn.Sequential(nn.Linear(inputs, 8), nn.BatchNorm1d(8), nn.Tanh(), nn.Dropout(0.3), nn.Linear(8, outputs))

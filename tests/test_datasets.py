@@ -59,8 +59,8 @@ def test_single_label_feedback_reveals_the_chosen_labels_bit(labelled):
 
 
 def test_label_set_feedback_replays_with_true_propensities(labelled):
-    log, logger = label_set_feedback(labelled, 0, replays=3, sharpness=2)
-    chance = np.tile(expit(logger.logits(labelled.context)), (3, 1))
+    problem, blunt = (label_set_feedback(labelled, 0, replays=3, sharpness=factor) for factor in (2, 1))
+    log, chance = problem.log, np.tile(expit(2 * logit(blunt.test_logging_policy)), (3, 1))
     np.testing.assert_allclose(log.propensity, np.where(log.action, chance, 1 - chance).prod(axis=1))
     np.testing.assert_array_equal(log.loss, np.abs(log.action - np.tile(labelled.labels, (3, 1))).sum(axis=1))
     assert (1 / log.propensity).mean() == pytest.approx(2**3, rel=0.2)

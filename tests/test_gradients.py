@@ -1,4 +1,4 @@
-"""The trainer's hand-written passes against torch.nn, autograd and torch.optim."""
+"""The trainer's hand-written passes against the plain formulas, under torch.nn, autograd and torch.optim."""
 
 import numpy as np
 import pytest
@@ -11,8 +11,11 @@ from torch.nn import functional
 import cst_lib as cst
 from cst_lib.engine.job import stream
 from cst_lib.engine.network import Network
-from cst_lib.learners.hsic import hsic
+from cst_lib.learners import direct, hsic
+from cst_lib.learners.banditnet import banditnet_loss
+from cst_lib.learners.imputation import consistency_loss, consistent_self_training_loss, self_training_loss
 
+pytestmark = pytest.mark.filterwarnings("error:.*has changed")  # or autograd would be tested against itself
 SEED, ROWS, ACTIONS, BATCH = 3, 50, 3, 32
 
 
@@ -61,24 +64,24 @@ def assert_same(model, net, history):
     np.testing.assert_allclose(model.history_["loss"], history, atol=1e-5)
 
 
-def factual(net, x, a, y, weight=None):
-    return functional.binary_cross_entropy_with_logits(net(x)[range(len(a)), a], y.float(), weight)
+def factual(net, x, a, y, weight=1.0):
+    return direct.factual_loss(net(x), a, y, weight)
 
 
 def equation_1(imputation):
-    def loss(net, x, a, y, u, rows):
-        logits = net(x)
-        chance = logits.detach().sigmoid()
-        labels = {
-            "random": lambda: u[:, :ACTIONS] < chance,
-            "argmax": lambda: chance > 0.5,
-            "soft": lambda: chance,
-        }
-        labels = labels[imputation]().float()
-        labels[range(len(a)), a] = y.float()
-        return functional.binary_cross_entropy_with_logits(logits, labels)
+    return lambda net, x, a, y, u, rows: self_training_loss(net(x), a, y, imputation, u)
 
-    return loss
+
+@pytest.mark.parametrize("imputation", ["random", "argmax", "soft"])
+def test_the_formulas_are_torchs_binary_cross_entropy(imputation):
+    torch.manual_seed(0)
+    logits, u, weight = torch.randn(9, ACTIONS), torch.rand(9, ACTIONS), torch.rand(9)
+    a, y, chance = torch.arange(9) % ACTIONS, (torch.rand(9) < 0.5).float(), logits.sigmoid()
+    labels = {"random": u < chance, "argmax": chance > 0.5, "soft": chance}[imputation].float()
+    labels[range(9), a] = y
+    bce = functional.binary_cross_entropy_with_logits
+    torch.testing.assert_close(self_training_loss(logits, a, y, imputation, u), bce(logits, labels))
+    torch.testing.assert_close(direct.factual_loss(logits, a, y, weight), bce(logits[range(9), a], y, weight))
 
 
 @pytest.mark.parametrize("training", [settings(epochs=1, batch_size=ROWS), settings()], ids=["one step", "epochs"])
@@ -115,6 +118,16 @@ def test_three_classes_follow_softmax_cross_entropy():
     np.testing.assert_allclose(model.predict_proba(log.context), logits.softmax(1).mT.detach(), atol=1e-5)
 
 
+@pytest.mark.parametrize("imputation", ["random", "soft"])
+def test_three_classes_follow_equation_1(imputation):
+    def loss(net, x, a, y, u, rows):
+        return self_training_loss(functional.pad(net(x).view(-1, 2, ACTIONS).mT, (1, 0)), a, y, imputation, u)
+
+    log = random_log(ROWS, classes=3)
+    model = cst.CST(imputation, training=settings(), random_state=SEED).fit(log)
+    assert_same(model, *plain_fit(log, 2 * ACTIONS, settings(), loss, ACTIONS))
+
+
 def test_uniform_dm_weights_by_inverse_propensity():
     propensity = np.linspace(0.1, 0.9, ROWS)
     log = random_log(ROWS, propensity=propensity)
@@ -124,29 +137,22 @@ def test_uniform_dm_weights_by_inverse_propensity():
     assert_same(model, *plain)
 
 
-def textbook_hsic(hidden, action, kernel):
-    n = len(action)
-    squared = (hidden[:, None] - hidden[None]).square().sum(2)
-    k = hidden @ hidden.T if kernel == "linear" else torch.exp(-squared / 0.25)
-    same = (action[:, None] == action[None]).to(k.dtype)
-    centring = torch.eye(n, dtype=k.dtype) - 1 / n
-    return torch.trace(k @ centring @ same @ centring) / (n - 1) ** 2
-
-
 @pytest.mark.parametrize("kernel", ["rbf", "linear"])
-def test_hsic_equals_the_trace_formula_and_ignores_padding(kernel):
+def test_hsic_is_the_sum_over_pairs_and_ignores_padding(kernel):
     torch.manual_seed(0)
     hidden, action = 0.3 * torch.rand(20, 5, dtype=torch.float64), torch.arange(20) % 4
     share = torch.cat([torch.full([15], 1 / 15, dtype=torch.float64), torch.zeros(5)])[None, None]
-    one_hot = functional.one_hot(action).T[None].double()
-    value, _ = hsic(hidden.T[None], one_hot, share, kernel, torch.ones(1, 1, 1))
-    assert value.item() == pytest.approx(textbook_hsic(hidden[:15], action[:15], kernel).item(), rel=1e-9)
+    value, _ = hsic._stacked_hsic(hidden.T[None], functional.one_hot(action).T[None].double(), share, kernel, 1.0)
+    h, same = hidden[:15], (action[:15, None] == action[:15]).double()
+    k = h @ h.T if kernel == "linear" else torch.exp(-4 * torch.cdist(h, h) ** 2)
+    expected = ((k * same).sum() - 2 * k.sum(0) @ same.sum(0) / 15 + k.sum() * same.sum() / 15**2) / 14**2
+    assert [value.item(), hsic.hsic(h, action[:15], kernel).item()] == pytest.approx([expected.item()] * 2, rel=1e-5)
 
 
 @pytest.mark.parametrize("kernel", ["rbf", "linear"])
 def test_hsic_training(kernel):
     def loss(net, x, a, y, u, rows):
-        return factual(net, x, a, y) + 5 * textbook_hsic(net[:-1](x), a, kernel)
+        return hsic.hsic_loss(net(x), a, y, net[:-1](x), [5], kernel)
 
     log = random_log(ROWS)
     model = cst.HSIC(5, kernel=kernel, training=settings(), random_state=SEED).fit(log)
@@ -155,7 +161,7 @@ def test_hsic_training(kernel):
 
 def test_banditnet_training():
     def loss(net, x, a, y, u, rows):
-        return ((1 - y - 0.4) * net(x).softmax(1)[range(len(a)), a] / propensity[rows]).mean()
+        return banditnet_loss(net(x), a, y, (1 - y - 0.4) / propensity[rows])
 
     propensity = torch.linspace(0.1, 0.9, ROWS)
     log = random_log(ROWS, propensity=propensity.numpy())
@@ -163,20 +169,17 @@ def test_banditnet_training():
     assert_same(model, *plain_fit(log, ACTIONS, settings(), loss))
 
 
-def test_consistency_loss_is_virtual_adversarial_training():
+def test_the_consistency_loss_finds_the_steepest_direction():
+    """With one unseen action and a linear network, that is its weight vector, up to sign."""
+    weight, x = torch.tensor([[9.0, 9.0], [0.3, 0.4]]), torch.zeros(1, 2)
+    found = consistency_loss(lambda x: x @ weight.T, x, torch.tensor([0]), torch.tensor([[1.0, 0.0]]))
+    before, after = (torch.distributions.Bernoulli(logits=torch.tensor(logit)) for logit in (0.0, 0.5))
+    torch.testing.assert_close(found, torch.distributions.kl_divergence(before, after))
+
+
+def test_consistency_training():
     def loss(net, x, a, y, u, rows):
-        clean = torch.distributions.Bernoulli(logits=net(x).detach())
-        unseen = 1 - functional.one_hot(a, ACTIONS)
-
-        def divergence(step):
-            moved = torch.distributions.Bernoulli(logits=net(x + step))
-            return (torch.distributions.kl_divergence(clean, moved) * unseen).sum(1).mean() / (ACTIONS - 1)
-
-        direction = u[:, ACTIONS:] - 0.5
-        for _ in range(3):
-            probe = (10 * functional.normalize(direction)).requires_grad_()
-            [direction] = torch.autograd.grad(divergence(probe), probe)
-        return equation_1("random")(net, x, a, y, u, rows) + 4 * divergence(functional.normalize(direction))
+        return consistent_self_training_loss(net(x), a, y, net, x, [4], "random", u)
 
     log = random_log(ROWS)
     model = cst.CST(consistency=4, training=settings(), random_state=SEED).fit(log)
@@ -190,3 +193,38 @@ def test_sparse_stacks_follow_the_dense_loop():
     models = cst.fit_many([cst.CST(training=settings(), random_state=SEED) for _ in logs], thin)
     for model, log in zip(models, logs, strict=True):
         assert_same(model, *plain_fit(log, ACTIONS, settings(), equation_1("random"), ACTIONS))
+
+
+def test_a_round_goes_on_from_the_last_network_with_its_labels():
+    log, first = random_log(ROWS), settings(batch_size=ROWS)
+    net, _ = plain_fit(log, ACTIONS, first, lambda net, x, a, y, u, rows: factual(net, x, a, y))
+    x, a, y = torch.tensor(log.context).float(), torch.tensor(log.action), torch.tensor(log.outcome)
+    labels = (net(x) > 0).float()
+    labels[range(ROWS), a] = y.float()
+    net.zero_grad()
+    functional.binary_cross_entropy_with_logits(net(x), labels).backward()
+    torch.optim.SGD(net.parameters(), lr=0.2).step()
+    model = cst.CST("argmax", schedule="round", max_rounds=1, round_epochs=1, training=first, random_state=SEED)
+    np.testing.assert_allclose(model.fit(log).predict_proba(log.context)[..., 1], net(x).sigmoid().detach(), atol=1e-5)
+
+
+def test_a_changed_formula_never_keeps_the_written_out_gradient(monkeypatch):
+    def fit():
+        return cst.HSIC(5, kernel="linear", training=settings(), random_state=SEED).fit(log)
+
+    def loss(net, x, a, y, u, rows):
+        return hsic.hsic_loss(net(x), a, y, net[:-1](x), [5], "linear")
+
+    log, original = random_log(ROWS), hsic.hsic_loss
+    with monkeypatch.context() as edit:  # as if a term had been added in the library's own source
+        edit.setattr(
+            hsic, "factual_loss", lambda logits, *rest: direct.factual_loss(logits, *rest) + logits.mean() ** 2 + 1
+        )
+        with pytest.warns(UserWarning, match="hsic_loss has changed"):
+            assert_same(fit(), *plain_fit(log, ACTIONS, settings(), loss))
+
+    def replaced(logits, action, outcome, hidden, penalty, kernel):  # the new term is 0 at the start
+        return original(logits, action, outcome, hidden, penalty, kernel) + (logits.abs() - 0.45).relu().mean()
+
+    monkeypatch.setattr(hsic, "hsic_loss", replaced)
+    assert_same(fit(), *plain_fit(log, ACTIONS, settings(), loss))

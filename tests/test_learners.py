@@ -1,6 +1,7 @@
 import pickle
 import subprocess
 import sys
+import tomllib
 from dataclasses import replace
 
 import numpy as np
@@ -20,7 +21,9 @@ import cst_lib as cst
 from cst_lib.datasets.problem import draw_actions
 from cst_lib.engine.trainer import train
 from cst_lib.learners import imputation, plans
+from cst_lib.learners.direct import factual_loss
 from cst_lib.propensity import LoggingPolicy, splits
+from cst_lib.sources import ROOT
 
 SHORT = cst.Training.paper(3, 0.1, hidden=(16, 16))
 OUTCOME_MODELS = [
@@ -33,6 +36,8 @@ OUTCOME_MODELS = [
     cst.CST(estimator=RandomForestClassifier(3), max_rounds=2),
     cst.CST("soft", estimator=make_pipeline(StandardScaler(), LogisticRegression()), max_rounds=2),
     cst.SuperLearner(),
+    cst.NeuralModel(factual_loss, training=SHORT),
+    cst.CST(training=replace(SHORT, network=torch.nn.Linear)),
 ]
 POLICIES = [cst.BanditNet(folds=2, training=SHORT), cst.POEM(max_iter=5)]
 
@@ -84,11 +89,11 @@ def test_imputation_never_overwrites_an_observed_outcome(monkeypatch, how, sched
     """Each row's context is its own number, so the labels that reach the loss can be traced to the log."""
     source = random_log(40, classes=classes)
     log, checked = cst.Log(np.arange(40) / 64, source.action, source.outcome), []
-    call, loss = imputation.SelfTrainingLoss.__call__, imputation.cross_entropy
+    cells, loss = imputation.cells, imputation.cross_entropy
 
-    def note_rows(self, stack, batch):
+    def note_rows(outputs, batch):
         checked.append((batch.context[0, 0] * 64).long())
-        return call(self, stack, batch)
+        return cells(outputs, batch)
 
     def check_labels(logits, labels):
         rows = checked[-1].numpy()
@@ -96,18 +101,79 @@ def test_imputation_never_overwrites_an_observed_outcome(monkeypatch, how, sched
         np.testing.assert_array_equal(used.T, np.eye(classes)[log.outcome[rows], 1:])
         return loss(logits, labels)
 
-    monkeypatch.setattr(imputation.SelfTrainingLoss, "__call__", note_rows)
+    monkeypatch.setattr(imputation, "cells", note_rows)
     monkeypatch.setattr(imputation, "cross_entropy", check_labels)
     cst.CST(how, schedule=schedule, max_rounds=1, training=SHORT, random_state=0).fit(log)
-    assert len(checked) == SHORT.epochs
+    assert len(checked) > SHORT.epochs
 
 
 def test_random_labels_follow_the_model():
-    uniform = (torch.arange(1000.0) + 0.5).view(1, 1, -1) / 1000
-    for chances in ([0.3], [0.3, 0.5], [0.1, 0.2, 0.6]):
-        labels = imputation.impute(torch.tensor(chances).view(1, -1, 1, 1).expand(1, -1, 1, 1000), "random", uniform)
-        np.testing.assert_allclose(labels.mean((0, 2, 3)), chances, atol=1e-6)
-        assert labels.sum(1).max() == 1
+    uniform = (torch.arange(1000.0)[:, None] + 0.5) / 1000
+    for chances in ([0.7, 0.3], [0.2, 0.3, 0.5], [0.1, 0.1, 0.2, 0.6]):
+        labels = imputation.pseudo_labels(torch.tensor(chances).expand(1000, 1, -1), "random", uniform)
+        np.testing.assert_allclose(labels.mean((0, 1)), chances, atol=1e-6)
+
+
+class Oracle:
+    """An outcome model that owes nothing to the library: action 2 succeeds where the first feature is positive."""
+
+    def fit(self, log):
+        return self
+
+    def predict_proba(self, context):
+        chance = 0.05 + 0.9 * (np.asarray(context)[:, :1] > 0) * [0, 0, 1]
+        return np.stack([1 - chance, chance], axis=2)
+
+
+@pytest.mark.parametrize(
+    "student", [{"estimator": RandomForestClassifier(10)}, {"training": replace(SHORT, epochs=60)}]
+)
+def test_a_student_learns_what_any_teacher_says(student):
+    rng = np.random.default_rng(0)
+    log = cst.Log(rng.normal(size=(300, 2)), np.arange(300) % 2, rng.integers(2, size=300), actions=[0, 1, 2])
+    model = cst.CST("argmax", teacher=Oracle(), max_rounds=1, random_state=0, **student).fit(log)
+    low, high = model.predict_proba([[-1, 0], [1, 0]])[:, 2, 1]
+    assert low < 0.2 and high > 0.8
+
+
+@pytest.mark.parametrize("teacher", ["dm", "udm", "hsic"])
+def test_a_named_teacher_is_that_model_with_the_students_settings(log, teacher):
+    fitted = {"dm": cst.DirectMethod, "udm": cst.UniformDM, "hsic": cst.HSIC}[teacher](training=SHORT, random_state=0)
+    frozen = type("Frozen", (Oracle,), {"predict_proba": staticmethod(fitted.fit(log).predict_proba)})()
+    by_name, by_hand = (
+        cst.CST("soft", teacher=t, max_rounds=1, training=SHORT, random_state=0).fit(log) for t in (teacher, frozen)
+    )
+    np.testing.assert_allclose(by_name.predict_proba(log.context), by_hand.predict_proba(log.context), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("model", "grid"),
+    [
+        (cst.HSIC(folds=5, kernel="linear"), {"penalty": [0.0, 30.0]}),
+        (cst.BanditNet(folds=5), {"baseline": [0.0, 0.9]}),
+        (cst.DirectMethod(), {"weight_decay": [0.0, 1.0]}),
+        (cst.CST(), {"consistency": [0.0, 30.0]}),
+    ],
+    ids=lambda value: str(value)[:12],
+)
+def test_validation_keeps_the_best_held_out_score_and_refits_with_it(model, grid):
+    log, [(setting, values)] = random_log(propensity=np.full(150, 1 / 3)), grid.items()
+    model = clone(model).set_params(training=replace(SHORT, epochs=15), random_state=0)
+    tuned = clone(model).set_params(**grid).fit(log)
+    folds = splits(np.arange(len(log)), 5, 0)[: tuned.validation_["fold"].nunique()]
+    fixed = [clone(model).set_params(**{setting: value}) for value in values]
+    scores = [np.mean([m.fit(log[train]).score(log[held]) for train, held in folds]) for m in fixed]
+    assert abs(scores[0] - scores[1]) > 1e-3 and getattr(tuned, f"{setting}_") == values[np.argmax(scores)]
+    assert tuned.score(log) == pytest.approx(fixed[np.argmax(scores)].fit(log).score(log))
+
+
+def test_large_unscaled_features_get_a_warning(log, recwarn):
+    large = cst.Log(200 + 10 * log.context, log.action, log.outcome)
+    cst.CST(training=SHORT).fit(log)
+    cst.CST(training=replace(SHORT, scale_features=True)).fit(large)
+    assert not recwarn.list
+    with pytest.warns(cst.LogWarning, match="as large as 20.*scale_features=True"):
+        cst.CST(training=replace(SHORT, learning_rate=1e-4)).fit(large)
 
 
 def test_rounds_start_from_the_direct_method_and_end_by_tolerance_or_cap(log):
@@ -234,8 +300,20 @@ def test_fit_many_checks_its_lists(log):
         cst.fit_many([cst.CST()] * 2, log)
 
 
-def test_the_library_and_its_command_load_nothing_from_jupyter():
-    code = "import sys, cst_lib.cli; print(*{name.split('.')[0] for name in sys.modules})"
-    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+def loaded_by(code):
+    code += "; import sys; print(*{name.split('.')[0] for name in sys.modules})"
+    return set(subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split())
+
+
+def test_the_library_and_its_experiments_load_nothing_from_jupyter():
+    loaded = loaded_by("from cst_lib import *; import cst_lib.cli as c; [e.plan() for e in c.EXPERIMENTS.values()]")
     assert "torch" in loaded
-    assert not {"IPython", "ipykernel", "nbformat", "papermill", "myst_nb", "jupytext", "sphinx"} & set(loaded)
+    assert not {"IPython", "ipykernel", "nbformat", "papermill", "myst_nb", "jupytext", "sphinx"} & loaded
+
+
+def test_the_help_loads_nothing_slow():
+    assert not {"torch", "numpy", "pandas", "sklearn"} & loaded_by("import cst_lib.cli as c; c.parser().format_help()")
+
+
+def test_the_version_is_the_packages():
+    assert cst.__version__ == tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import jupytext
 import nbformat
-import pandas as pd
 import pytest
 import yaml
 
@@ -151,21 +150,6 @@ def test_nbval_fails_when_a_quoted_number_changes(quoting, copy):
     assert done.returncode == 0, done.stdout
     done = nbval(copy, "quoting.ipynb", STORED="-0.26")
     assert done.returncode == 1 and "Cell outputs differ" in done.stdout and "0.26" in done.stdout
-
-
-def test_the_results_chapter_retrains_and_reads_no_stored_row(copy, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(copy))
-    monkeypatch.setenv("CST_DATA", str(copy))
-    monkeypatch.setenv("CST_CACHE", str(copy))
-    monkeypatch.chdir(copy)
-    source, target = ROOT / "notebooks" / "first_results.py", copy / "run.ipynb"
-    with pytest.raises(ValueError, match="no stored rows"):  # so there is nothing that it could read
-        execute(source, target)
-    execute(source, target, {"recompute": True, "profile": "quick", "out": str(copy / "rows")})
-    rows, text = pd.read_csv(copy / "rows" / "cst-synthetic.csv"), target.read_text(encoding="utf-8")
-    trained = rows.query("dataset == 'D1' and method == 'CST-RI' and metric == 'soft_margin'")["value"]
-    assert f"{trained.mean():.3f} ± {trained.sem():.3f}" in text
-    assert "recomputed in the quick profile" in text and "stored rows of" not in text
 
 
 def test_a_misspelt_parameter_is_an_error(tmp_path):

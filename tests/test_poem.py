@@ -1,17 +1,19 @@
 import itertools
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 from helpers import random_log
-from scipy import sparse
+from scipy import sparse, stats
 from scipy.special import expit
 
 import cst_lib as cst
 from cst_lib.learners.crm_objective import Risk, majoriser
 from cst_lib.learners.crm_solvers import adagrad, objective, stochastic_gradient
 from cst_lib.learners.linear_policy import LoggedActions, distinct_rows
+from cst_lib.propensity import splits
 
 CPU = torch.device("cpu")
 variants = pytest.mark.parametrize(
@@ -32,7 +34,7 @@ def problem(label_sets=True, thin=False, self_normalized=False, shift=0.0):
 @variants
 def test_gradient_agrees_with_finite_differences(label_sets, thin, self_normalized):
     actions, risk, w = problem(label_sets, thin, self_normalized)
-    assert torch.autograd.gradcheck(objective(actions, risk, 0.7, 0.1), w.requires_grad_())
+    assert torch.autograd.gradcheck(objective(actions, partial(risk, penalty=0.7), 0.1), w.requires_grad_())
 
 
 @pytest.mark.parametrize("self_normalized", [False, True])
@@ -48,7 +50,7 @@ def test_objective_is_the_formula(self_normalized):
     else:
         mean, error = (loss * weight).mean(), (loss * weight).std(ddof=1) / np.sqrt(40)
     expected = mean + 0.7 * error + 0.1 * (w**2).sum().item()
-    assert objective(actions, risk, 0.7, 0.1)(w).item() == pytest.approx(expected, rel=1e-12)
+    assert objective(actions, partial(risk, penalty=0.7), 0.1)(w).item() == pytest.approx(expected, rel=1e-12)
 
 
 def test_majoriser_bounds_and_touches():
@@ -67,7 +69,7 @@ def test_stochastic_steps_average_to_the_batch_gradient(label_sets, thin, self_n
     for rows in np.arange(40).reshape(20, 2):
         columns, step = stochastic_gradient(actions, risk, slopes, w, rows)
         total[columns] += step / 20
-    [gradient] = torch.autograd.grad(objective(actions, risk, 0.7, 0)(w.requires_grad_()), w)
+    [gradient] = torch.autograd.grad(objective(actions, partial(risk, penalty=0.7), 0)(w.requires_grad_()), w)
     np.testing.assert_allclose(total, gradient, atol=1e-12)
 
 
@@ -79,7 +81,7 @@ def test_full_batch_adagrad_is_torchs(thin, l2):
     optimizer = torch.optim.Adagrad([w], lr=1, initial_accumulator_value=1, eps=0)
     for _ in range(5):
         optimizer.zero_grad()
-        objective(actions, risk, 0.7, l2)(w).backward()
+        objective(actions, partial(risk, penalty=0.7), l2)(w).backward()
         optimizer.step()
     ours = adagrad(actions, risk, [(0.0, 0.0), (0.7, l2)], 5, np.random.default_rng(0))
     np.testing.assert_allclose(ours[:, 1], w.detach()[:, 0], atol=1e-10)
@@ -150,3 +152,78 @@ def test_the_variance_penalty_prefers_the_well_logged_action():
 def test_bad_settings_are_named(setting):
     with pytest.raises(ValueError, match=next(iter(setting))):
         cst.POEM(**setting).fit(random_log())
+
+
+def clipped_with_penalty(weight, loss):
+    terms = weight.clamp(max=3) * loss
+    return terms.mean() + 2 * terms.std() / len(terms) ** 0.5
+
+
+@pytest.mark.parametrize("log", [label_set_log(shift=7), random_log(propensity=np.full(150, 1 / 3))], ids=repr)
+def test_an_own_objective_gives_the_built_in_policy(log):
+    ours = cst.POEM(objective=clipped_with_penalty, l2=0.01).fit(log)
+    theirs = cst.POEM(variance_penalty=2, clip=3, l2=0.01).fit(log)
+    assert ours.objective_ is clipped_with_penalty and not hasattr(ours, "validation_")
+    np.testing.assert_allclose(ours.policy(log.context), theirs.policy(log.context), atol=5e-3)
+    assert np.ptp(ours.policy(log.context)) > 0.3
+
+
+def test_an_objective_gets_unclipped_weights_and_shifted_losses():
+    log, seen = cst.Log(np.zeros(3), ["a", "b", "a"], [1, 0, 5], [0.9, 0.01, 0.5]), []
+    cst.POEM(objective=lambda w, loss: seen.append((w.tolist(), loss.tolist())) or w @ loss, max_iter=1).fit(log)
+    np.testing.assert_allclose(seen[0], [[0.5 / 0.9, 50, 1], [-1, 0, -5]], rtol=1e-6)
+
+
+def test_a_list_of_objectives_is_validated():
+    def perverse(weight, loss):
+        return -clipped_with_penalty(weight, loss)
+
+    for objectives in ([perverse, clipped_with_penalty], [clipped_with_penalty, perverse]):
+        model = cst.POEM(objective=objectives, max_iter=20, random_state=0).fit(label_set_log())
+        assert model.objective_ is clipped_with_penalty and model.validation_["objective"].tolist() == objectives
+    assert model.choose(1).objective_ is perverse and model.recommend([[0.8, -0.8]]).tolist() == [[0, 1]]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"objective": lambda weight, loss: weight * loss}, "scalar, not a tensor of shape"),
+        ({"objective": lambda weight, loss: loss.mean()}, "does not depend on the weights"),
+        ({"objective": lambda weight, loss: (weight * loss).sum().log()}, "NaN"),
+        ({"objective": []}, "must be a function"),
+        ({"objective": clipped_with_penalty, "solver": "adagrad"}, "solver does not apply"),
+        ({"objective": clipped_with_penalty, "variance_penalty": 1}, "variance_penalty does not apply"),
+    ],
+)
+def test_a_bad_objective_is_named(log, settings, message):
+    with pytest.raises(ValueError, match=message):
+        cst.POEM(**settings).fit(log)
+
+
+def test_candidates_are_judged_on_held_out_rows_with_two_standard_errors():
+    """In this log the estimate alone prefers a candidate that rests on fewer rows."""
+    rng = np.random.default_rng(0)
+    context, action = rng.uniform(-1, 1, (200, 20)), rng.integers(2, size=(200, 6))
+    log = cst.LabelSetLog(context, action, rng.random(200), np.full(200, 2.0**-6))
+    model = cst.POEM(variance_penalty=[0.0], l2=[0.0, 0.01, 10.0], max_iter=30, random_state=0).fit(log)
+    chosen, held, expected = model.chosen_, log[splits(np.arange(200), 4, 0)[0][1]], []
+    for candidate in range(3):
+        chance = model.choose(candidate).policy(held.context)
+        weight = np.where(held.action, chance, 1 - chance).prod(axis=1) / held.propensity
+        loss, rows = weight @ held.loss / weight.sum(), weight.sum() ** 2 / (weight**2).sum()
+        assert model.score(held) == pytest.approx(-loss, abs=1e-6)
+        expected.append([loss, rows, loss + 2 * held.loss.std() / rows**0.5])
+    np.testing.assert_allclose(model.validation_[["loss", "effective_rows", "cautious_loss"]], expected, rtol=1e-3)
+    assert chosen == np.argmin(expected, axis=0)[2] != np.argmin(expected, axis=0)[0]
+
+
+def test_the_default_clip_and_penalties_follow_the_log():
+    rng, seen = np.random.default_rng(0), splits(np.arange(150), 4, 0)[0][0]
+    propensity = rng.uniform(0.01, 0.5, 150)
+    log = random_log(propensity=propensity)
+    sets = cst.LabelSetLog(log.context, np.eye(3)[log.action], -log.reward, propensity)
+    single, several = (cst.POEM(max_iter=1, random_state=0).fit(each) for each in (log, sets))
+    rare, common = np.percentile(propensity[seen], [10, 90])
+    assert [single.clip_, several.clip_] == pytest.approx([1 / rare, common / rare])
+    break_even = log.reward[seen].mean() / stats.sem(log.reward[seen])
+    np.testing.assert_allclose(single.validation_["variance_penalty"], break_even * 10.0 ** np.arange(-6, 1))

@@ -1,9 +1,12 @@
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import time
+from functools import partial
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -11,24 +14,30 @@ from filelock import FileLock
 
 import cst_lib as cst
 from cst_lib.cli import main
-from cst_lib.experiments.catalogue import EXPERIMENTS
+from cst_lib.experiments import provenance
+from cst_lib.experiments.compare import prepared
 from cst_lib.experiments.runner import run
 from cst_lib.experiments.store import Store
-from cst_lib.experiments.task import Experiment, Row, Task, prepared
+from cst_lib.experiments.task import Row, Task
 
 CALLS = []
 
 
-def toy_task(dataset, *, device, seed, value):
-    CALLS.append((dataset, seed))
-    return [Row(dataset, "DM", seed, "reward", value), Row(dataset, "DM", seed, "hamming", value)]
+def toy_task(dataset, value, fails, seeds, device):
+    if (dataset, *seeds) == fails:
+        raise KeyboardInterrupt
+    CALLS.extend((dataset, seed) for seed in seeds)
+    return [Row(dataset, "DM", seed, metric, value) for seed in seeds for metric in ("reward", "hamming")]
 
 
-def toy(value=1.0, datasets=("a", "b")):
-    def tasks(dataset, profile):
-        return [Task(dataset, str(s), toy_task, seed=s, value=value * (profile == "paper")) for s in range(2)]
+def toy(value=1.0, datasets=("a", "b"), hidden=0.0, fails=None):
+    """`hidden` changes the rows, as a change in the library would, without being a setting."""
 
-    return Experiment("toy", tasks, datasets)
+    def plan(profile):
+        setting = value * (profile == "paper")
+        return [Task(d, "DM", None, setting, (0, 1), partial(toy_task, d, setting + hidden, fails)) for d in datasets]
+
+    return SimpleNamespace(name="toy", plan=plan)
 
 
 def run_toy(folder, experiment=None, **settings):
@@ -50,6 +59,36 @@ def test_rows_of_other_settings_are_set_aside_and_never_reused(tmp_path):
     run_toy(tmp_path)
     assert set(run_toy(tmp_path, toy(2.0), datasets=["a"]).rows["value"]) == {2}
     assert pd.read_csv(tmp_path / "toy.stale.csv")["value"].tolist() == [1] * 8
+
+
+def test_an_interrupted_force_leaves_no_old_row_among_the_new(tmp_path):
+    run_toy(tmp_path)
+    with pytest.raises(KeyboardInterrupt):
+        run_toy(tmp_path, toy(hidden=5, fails=("b", 0)), force=True)
+    assert Store(tmp_path, "toy").rows["value"].tolist() == [6] * 4
+    assert pd.read_csv(tmp_path / "toy.stale.csv")["value"].tolist() == [1] * 8
+    assert run_toy(tmp_path, toy(hidden=5)).rows["value"].tolist() == [6] * 8 and len(CALLS) == 2
+
+
+def test_rows_from_other_code_are_pointed_out(tmp_path, monkeypatch, capsys):
+    run_toy(tmp_path / "rows")
+    run_toy(tmp_path / "rows")
+    assert "other code" not in capsys.readouterr().err
+    shutil.copytree(provenance.PACKAGE, tmp_path / "copy")
+    monkeypatch.setattr(provenance, "PACKAGE", tmp_path / "copy")
+    monkeypatch.setattr(provenance, "code", provenance.code.__wrapped__)
+    for name, counts in (("plotting.py", False), ("datasets/pricing.py", True)):
+        with open(tmp_path / "copy" / name, "a") as file:
+            file.write("FEATURES = 51\n")
+        run_toy(tmp_path / "rows")
+        assert ("rows from other code" in capsys.readouterr().err) == counts and not CALLS
+
+
+def test_rows_count_on_any_device(tmp_path, monkeypatch):
+    run_toy(tmp_path)
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 1)
+    CALLS.clear()
+    assert len(run(toy(), tmp_path, device="cuda").rows) == 8 and not CALLS
 
 
 def test_a_quick_run_leaves_paper_rows_alone(tmp_path):
@@ -124,7 +163,7 @@ def test_killing_a_run_loses_no_finished_row(tmp_path, serial):
     assert 0 < len(killed.rows) < len(serial)
     assert main([*arguments, "--jobs", "1"]) == 0
     resumed = Store(tmp_path, "cst-synthetic")
-    assert all(resumed.record["tasks"][key] == killed.record["tasks"][key] for key in killed.finished())
+    assert all(resumed.record["tasks"][name] == killed.record["tasks"][name] for name in killed.rows["task"])
     pd.testing.assert_frame_equal(resumed.rows, serial, rtol=1e-3)
 
 
@@ -140,13 +179,3 @@ def test_a_dask_cluster_gives_the_serial_rows_though_a_worker_dies(tmp_path, ser
             os.kill(cluster.workers[busy.name].pid, getattr(signal, "SIGKILL", signal.SIGTERM))
             assert process.wait(300) == 0
     pd.testing.assert_frame_equal(Store(tmp_path, "cst-synthetic").rows, serial, rtol=1e-3)
-
-
-@pytest.mark.parametrize("name", EXPERIMENTS)
-def test_every_task_has_its_own_name_and_fingerprint(name):
-    experiment = EXPERIMENTS[name]
-    paper, quick = (
-        experiment.plan(profile, experiment.datasets + experiment.on_request) for profile in ("paper", "quick")
-    )
-    assert len({task.name for task in paper}) == len(paper)
-    assert len({task.fingerprint("cpu") for task in paper + quick}) == len(paper + quick)

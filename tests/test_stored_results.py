@@ -1,49 +1,79 @@
 """The stored results belong to today's experiments, and today's library still gives them."""
 
+from dataclasses import replace
+
 import pytest
 from helpers import need_data
 
-from cst_lib.experiments.catalogue import EXPERIMENTS
+from cst_lib.experiments.catalogue import EXPERIMENTS, ON_REQUEST
+from cst_lib.experiments.runner import units
 from cst_lib.experiments.store import Store, as_frame
-from cst_lib.experiments.task import Task
 from cst_lib.presenting.chapter import published
 from cst_lib.presenting.tables import mean, printed
 from cst_lib.sources import STORED_RESULTS
 
+KEYS = ["dataset", "method", "seed", "metric", "step"]
+LOSSES = ["hamming", "soft_margin"]
+TIMES = None  # which no other machine repeats, so only their presence is checked
+# For each experiment: a task, the metrics to compare, and by how much another processor's rounding may move them.
+SAMPLES = [
+    ("cst-synthetic", "D2: CST-RI", [*LOSSES, "test_loss", "training_loss"], 0.01),
+    ("cst-synthetic", "D4: Oracle", [*LOSSES, "reward", "expected_reward"], 1e-6),
+    ("cst-synthetic", "D1: No context", [*LOSSES, "reward"], 1e-6),
+    ("cst-multilabel", "yeast: UDM", ["hamming"], 0.01),
+    ("cst-hsic", "scene: HSIC, rbf, 100", ["soft_margin"], 0.02),
+    ("cst-controls", "D3: CST rounds, random, early stop", [*LOSSES, "rounds"], 0.005),
+    ("cst-variants", "D2: CST + consistency", [*LOSSES, "chosen"], 0.01),
+    ("cst-variants", "D3: CST from HSIC", LOSSES, 0.01),
+    ("cst-variants", "D3: CST, trees", LOSSES, 0.005),
+    ("super-learner", "D5: SuperLearner", LOSSES, 0.002),
+    ("calibration", "D3: SuperLearner", ["predicted", "share"], 0.01),
+    ("map-overlap", "D2: DM, tuned at 3", [*LOSSES, "chosen"], 0.005),
+    ("map-overlap", "D3: UDM at 2", LOSSES, 0.005),
+    ("map-rows", "D2: BanditNet at 350", ["expected_reward", "chosen"], 0.01),
+    ("map-actions", "D3: POEM at 3", ["expected_reward"], 0.02),
+    ("poem-multilabel", "scene: CRF", ["best_guess"], 0.02),
+    ("poem-multilabel", "scene: Additive DM", ["hamming", "best_guess"], 0.005),
+    ("poem-replays", "yeast: POEM(S) at 4", ["hamming"], 0.01),
+    ("poem-sharpness", "yeast: POEM(S) at 2", ["hamming"], 0.01),
+    ("poem-shift", "yeast: BanditNet at 0.4", ["reward", "mean_weight"], 0.01),
+    ("poem-shift", "yeast: h0 at 0.4", ["hamming", "best_guess"], 1e-4),
+    ("analyze-coverage", "offers-null: Logistic", ["truth", "value", "low", "high", "lift_low"], 0.005),
+    ("analyze-hillstrom", "hillstrom: DM", ["reward", "margin", "soft_margin"], 0.002),
+    ("your-method", "digits: Confident", LOSSES, 0.01),
+    ("cst-timing", "D2: UDM", TIMES, None),
+    ("poem-timing", "yeast: POEM(S)", TIMES, None),
+    ("benchmark", "yeast: POEM", ["objective"], 0.1),
+]
+
 
 @pytest.mark.parametrize("name", EXPERIMENTS)
-def test_every_planned_task_is_stored_under_its_current_settings(name):
-    store = Store(STORED_RESULTS, name)
-    assert {task.fingerprint("cpu") for task in EXPERIMENTS[name].plan("paper")} <= store.finished()
-    assert not store.rows.duplicated(["dataset", "method", "seed", "metric", "step"]).any()
+def test_the_stored_rows_are_exactly_those_of_the_chapters_call(name):
+    store, paper, quick = Store(STORED_RESULTS, name), *map(EXPERIMENTS[name].plan, ("paper", "quick"))
+    assert set(units([task for task in paper if task.dataset not in ON_REQUEST])) == store.finished()
+    assert not store.rows.duplicated(KEYS).any()
+    assert len({task.name for task in paper}) == len(paper) and len(units(quick)) < len(units(paper))
 
 
-@pytest.mark.parametrize(
-    ("experiment", "name", "metrics", "tolerance"),
-    [
-        ("cst-synthetic", "D2: CST-RI", ["hamming", "soft_margin"], 0.01),
-        ("cst-synthetic", "D4: references", ["hamming", "soft_margin", "reward"], 1e-6),
-        ("cst-multilabel", "yeast: UDM", ["hamming"], 0.01),
-        ("poem-multilabel", "scene: baselines, seed 3", ["best_guess"], 0.02),
-        ("poem-replays", "yeast: 4 replays, seed 1", ["hamming"], 0.05),
-        ("super-learner", "D5: SuperLearner", ["hamming", "soft_margin"], 0.01),
-    ],
-)
+def test_every_experiment_has_a_sample():
+    assert {sample[0] for sample in SAMPLES} == set(EXPERIMENTS)
+
+
+@pytest.mark.parametrize(("experiment", "name", "metrics", "tolerance"), SAMPLES)
 def test_stored_rows_retrain_to_their_values(experiment, name, metrics, tolerance):
-    [task] = [task for task in EXPERIMENTS[experiment].plan("paper") if task.name == name]
+    [task] = [replace(task, seeds=(1,)) for task in EXPERIMENTS[experiment].plan() if task.name == name]
     need_data(task.dataset)
-    stored = Store(STORED_RESULTS, experiment).rows
-    stored = stored[stored["task"] == task.fingerprint("cpu")]
-    if "seeds" in task.arguments:
-        task = Task(task.dataset, name, task.function, **task.arguments | {"seeds": [1]})
-    both = as_frame(task("cpu")).merge(stored, on=["dataset", "method", "seed", "metric", "step"])
-    both = both[both["metric"].isin(metrics)]
-    assert set(both["metric"]) == set(metrics)
-    assert both["value_x"].tolist() == pytest.approx(both["value_y"].tolist(), abs=tolerance)
+    [stored] = map(as_frame, Store(STORED_RESULTS, experiment).by_unit(units([task])).values())
+    both = as_frame(task.work(task.seeds, "cpu")).merge(stored, "outer", KEYS)
+    assert both[["value_x", "value_y"]].notna().all(axis=None)
+    if metrics is not TIMES:
+        both = both[both["metric"].isin(metrics)]
+        assert set(both["metric"]) == set(metrics)
+        assert both["value_x"].tolist() == pytest.approx(both["value_y"].tolist(), abs=tolerance, rel=tolerance)
 
 
 @pytest.mark.parametrize("dataset", ["D1", "D2", "D3", "D4", "D5"])
 @pytest.mark.parametrize(("metric", "tolerance"), [("hamming", 0.03), ("soft_margin", 0.06)])
-def test_cst_reproduces_the_printed_pricing_cells(dataset, metric, tolerance):
+def test_the_stored_rows_are_near_the_printed_pricing_cells(dataset, metric, tolerance):
     ours = mean(Store(STORED_RESULTS, "cst-synthetic").rows, metric, "CST-RI", dataset)
     assert ours == pytest.approx(printed(published("cst"), metric, "CST-RI", dataset)[0], abs=tolerance)

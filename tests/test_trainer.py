@@ -1,11 +1,12 @@
 """Replicas are independent, and stay on their device."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
-from helpers import random_log
+from helpers import masked_sampling, random_log, with_dropout
 from scipy import sparse
 from sklearn.base import clone
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -13,6 +14,7 @@ from torch.utils._pytree import tree_leaves
 
 import cst_lib as cst
 from cst_lib.engine.trainer import Trainer
+from cst_lib.learners.direct import factual_loss
 
 PAPER = cst.Training.paper(4, 0.1, hidden=(16, 16), device="cpu")
 STOPPING = cst.Training(hidden=(16, 16), epochs=25, learning_rate=0.03, patience=2, device="cpu")
@@ -25,16 +27,24 @@ MODELS = [
     cst.HSIC(1.0),
     cst.HSIC([0.1, 10], kernel="linear", folds=2),
     cst.BanditNet(0.4),
+    cst.NeuralModel(factual_loss),
 ]
-each_model = pytest.mark.parametrize("model", MODELS, ids=repr)
+
+
+def name(model):
+    return re.sub(r" at 0x\w+", "", repr(model))
 
 
 def output(model, log):
     return getattr(model, "predict_proba", getattr(model, "policy", None))(log.context)
 
 
-@each_model
-@pytest.mark.parametrize("training", [PAPER, STOPPING], ids=["paper", "early stopping"])
+@pytest.mark.parametrize("model", [*MODELS, cst.NeuralModel(masked_sampling)], ids=name)
+@pytest.mark.parametrize(
+    "training",
+    [PAPER, STOPPING, replace(PAPER, network=with_dropout, validation_fraction=0.2)],
+    ids=["paper", "early stopping", "own network"],
+)
 def test_a_replica_is_the_same_alone_and_stacked(model, training):
     logs = [random_log(rows, seed=rows) for rows in (150, 141, 70)]
     models = [clone(model).set_params(training=training, random_state=seed) for seed in range(3)]
@@ -69,7 +79,7 @@ class DeviceWatch(TorchDispatchMode):
         return result
 
 
-@pytest.mark.parametrize("model", [*MODELS, cst.CST("argmax")], ids=repr)
+@pytest.mark.parametrize("model", [*MODELS, cst.CST("argmax")], ids=name)
 @pytest.mark.parametrize(
     ("form", "classes", "training"), [(np.array, 2, PAPER), (np.array, 3, STOPPING), (sparse.csr_array, 2, STOPPING)]
 )
@@ -80,7 +90,7 @@ def test_an_epoch_stays_on_the_device_and_never_reads_it(model, form, classes, t
     model = clone(model).set_params(training=training, random_state=0)
     if form is not np.array and getattr(model, "consistency", 0):
         model.consistency = 0
-    jobs = next(model._fit_plan(log))[:1] * 2
+    jobs = next(model.fit_plan(log))[:1] * 2
     trainer = Trainer(jobs, torch.device("meta"))
     with DeviceWatch() as watch:
         losses = [trainer.epoch(), *([trainer.held_out_loss()] if training is STOPPING else [])]
@@ -88,10 +98,34 @@ def test_an_epoch_stays_on_the_device_and_never_reads_it(model, form, classes, t
     assert all(loss.is_meta and loss.shape == (2,) for loss in losses)
 
 
+@pytest.mark.parametrize("model", [cst.HSIC(1.0), cst.CST(consistency=1.0), cst.NeuralModel(factual_loss)], ids=name)
+def test_a_users_network_stays_on_the_device_too(model, log):
+    jobs = next(model.set_params(training=replace(STOPPING, network=with_dropout)).fit_plan(log)) * 2
+    trainer = Trainer(jobs, torch.device("meta"))
+    with torch.no_grad(), DeviceWatch() as watch:
+        assert trainer.epoch().is_meta and trainer.held_out_loss().is_meta
+    assert not watch.strays
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+def test_own_losses_networks_and_objectives_run_on_cuda(log):
+    def both(model, setting):
+        return [output(clone(model).set_params(**{setting: place}).fit(log), log) for place in ("cpu", "cuda")]
+
+    linear = cst.NeuralModel(factual_loss, training=replace(PAPER, network=torch.nn.Linear), random_state=0)
+    policy = cst.POEM(objective=lambda weight, loss: (weight * loss).mean(), max_iter=3, random_state=0)
+    np.testing.assert_allclose(*both(linear, "training__device"), atol=1e-3)
+    np.testing.assert_allclose(*both(policy, "device"), atol=1e-3)
+    state, training = torch.cuda.get_rng_state(), replace(PAPER, network=with_dropout, device="cuda")
+    twice = [output(cst.NeuralModel(masked_sampling, training=training, random_state=0).fit(log), log) for _ in "12"]
+    np.testing.assert_allclose(*twice, atol=1e-5)
+    assert torch.equal(state, torch.cuda.get_rng_state())
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 @pytest.mark.parametrize("form", [np.array, sparse.csr_array])
 @pytest.mark.parametrize(
-    "model", [*MODELS[:3], *MODELS[4:], cst.POEM("adagrad", max_iter=20), cst.POEM(max_iter=3)], ids=repr
+    "model", [*MODELS[:3], *MODELS[4:], cst.POEM("adagrad", max_iter=20), cst.POEM(max_iter=3)], ids=name
 )
 def test_cuda_agrees_with_the_cpu(model, form, log):
     log, outputs = cst.Log(form(log.context), log.action, log.outcome), []

@@ -10,7 +10,7 @@ from cst_lib.datasets.problem import Problem, draw_actions
 from cst_lib.log import Log
 
 PRICING = ("D1", "D2", "D3", "D4", "D5")
-FEATURES = 50
+FEATURES, PRICING_ROWS = 50, 1000
 BREAKS = (0.1, 0.3, 0.6)
 Logger = Callable[[np.ndarray, int], np.ndarray]  # contexts and a number of actions, to (rows, actions)
 
@@ -44,7 +44,7 @@ def demand(name: str, context: np.ndarray, h: np.ndarray, prices: np.ndarray) ->
 def pricing(
     name: str,
     seed: int,
-    rows: int = 1000,
+    rows: int = PRICING_ROWS,
     test_rows: int = 5000,
     actions: int = 10,
     logger: Logger = proportional,
@@ -68,4 +68,4 @@ def pricing(
     action = draw_actions(policy, rng)
     log = Log(context, prices[action], outcomes[np.arange(rows), action], actions=prices, payoff="revenue")
     test_context, chance, test_outcome = customers(test_rows, np.random.default_rng(tested))
-    return Problem(log, policy, test_context, test_outcome, prices.astype(float), chance)
+    return Problem(log, test_context, test_outcome, chance, policy)

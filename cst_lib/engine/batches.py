@@ -8,8 +8,8 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from cst_lib.engine.job import Batch, Job
-from cst_lib.engine.network import SparseInput, SparseRows
+from cst_lib.engine.job import Job
+from cst_lib.engine.network import Batch, SparseInput, SparseRows
 from cst_lib.features import Scaler
 
 
@@ -17,6 +17,7 @@ class Feeder:
     def __init__(self, jobs: Sequence[Job], device: torch.device) -> None:
         self.device = device
         self.sparse = sparse.issparse(jobs[0].features)
+        self.densify = self.sparse and jobs[0].training.network is not None
         shared = {id(job.features): job.features for job in jobs}
         scalers = {key: Scaler.learn(m) if jobs[0].training.scale_features else None for key, m in shared.items()}
         self.scalers = [scalers[id(job.features)] for job in jobs]
@@ -30,7 +31,7 @@ class Feeder:
             else self._send(np.concatenate(blocks, dtype=np.float32))
         )
         self.columns = {
-            name: self._send(np.concatenate([job.columns[name] for job in jobs])) for name in jobs[0].columns
+            name: self._send(np.concatenate([job.loss.columns[name] for job in jobs])) for name in jobs[0].loss.columns
         }
 
     def _send(self, array: np.ndarray) -> Tensor:
@@ -43,8 +44,12 @@ class Feeder:
         size: int,
         rngs: Sequence[np.random.Generator] = (),
         draws: int = 0,
+        seeds: np.ndarray | None = None,
     ) -> Iterator[Batch]:
-        """Each replica's rows in the order given. Short batches are padded with rows that weigh nothing."""
+        """Each replica's rows in the order given. Short batches are padded with rows that weigh nothing.
+
+        `seeds` is (steps, replicas). Without it, the batches are for evaluation.
+        """
         replicas, steps = len(orders), -(-max(map(len, orders)) // size)
         rows: np.ndarray = np.zeros((replicas, steps * size), dtype=np.int64)
         real: np.ndarray = np.zeros(rows.shape, dtype=np.float32)
@@ -61,8 +66,11 @@ class Feeder:
         if draws:
             uniform = [rng.random((steps, draws, size), dtype=np.float32) for rng in rngs]
             columns["uniform"] = self._send(np.stack(uniform, axis=1)).unbind()
+        sizes = real.sum(2).astype(int).clip(min=1).tolist()
+        step_seeds = [[0] * replicas] * steps if seeds is None else seeds.tolist()
         for step, context in enumerate(self._contexts(rows + self.context_start)):
-            yield Batch(context, share[step], {name: values[step] for name, values in columns.items()})
+            own = {name: values[step] for name, values in columns.items()}
+            yield Batch(context, share[step], own, sizes[step], step_seeds[step], learning=seeds is not None)
 
     def _contexts(self, rows: np.ndarray) -> Iterator[Any]:
         _, replicas, size = rows.shape
@@ -74,6 +82,9 @@ class Feeder:
         offsets = np.arange(replicas, dtype=np.int32) * np.int32(width)
         for chosen in rows:
             part = self.context[chosen.ravel()]
+            if self.densify:
+                yield self._send(part.toarray()).view(replicas, size, width).mT
+                continue
             shifted = part.indices + np.repeat(offsets, np.diff(part.indptr[::size]))
             blocks = sparse.csr_matrix((part.data, shifted, part.indptr), (replicas * size, replicas * width))
             yield SparseInput(

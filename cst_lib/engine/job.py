@@ -1,47 +1,23 @@
 """What the trainer is asked for, and what it gives back."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
 
 import numpy as np
-from torch import Tensor
 
-from cst_lib.engine.network import Network, Pass, Stack
+from cst_lib.engine.loss import Loss
+from cst_lib.engine.modules import ModuleNetwork
+from cst_lib.engine.network import Network
 from cst_lib.engine.training import Training
 from cst_lib.features import Matrix
 
 # Stored results depend on these numbers. Each purpose has its own stream, so two methods with one seed
 # start from the same network and see the same batches, whatever else they draw.
-STREAMS = {"start": 0, "holdout": 1, "order": 2, "uniform": 3, "labels": 4}
+STREAMS = {"start": 0, "holdout": 1, "order": 2, "uniform": 3, "labels": 4, "torch": 5}
+AnyNetwork = Network | ModuleNetwork
 
 
 def stream(seed: int, purpose: str, stage: int = 0) -> np.random.Generator:
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(STREAMS[purpose], stage)))
-
-
-class Batch(NamedTuple):
-    """One step's rows for every replica. Rows are the last axis of each tensor."""
-
-    context: Any  # (replicas, features, rows), or a SparseInput
-    share: Tensor  # (replicas, 1, rows): 1 / (the replica's rows in this batch), and 0 on padding
-    columns: dict[str, Tensor]  # the job's columns, and "uniform": (replicas, draws, rows)
-
-
-@dataclass(frozen=True)
-class Loss:
-    """A method's loss. Jobs stack only if their losses are equal, so per-replica numbers go in columns."""
-
-    def draws(self) -> int:
-        """How many uniform numbers each row needs at each step."""
-        return 0
-
-    def __call__(self, stack: Stack, batch: Batch) -> tuple[Tensor, list[Pass]]:
-        """Each replica's loss, and the passes whose gradients sum to its gradient."""
-        raise NotImplementedError
-
-    def held_out(self, stack: Stack, batch: Batch) -> Tensor:
-        """What early stopping watches."""
-        return self(stack, batch)[0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,14 +25,22 @@ class Job:
     """One network to train. Jobs that hold the same `features` object share it on the device."""
 
     features: Matrix
-    rows: np.ndarray  # the rows of `features` and `columns` that this job may use
-    columns: dict[str, np.ndarray]  # each (all rows, ...)
+    rows: np.ndarray  # the rows of `features` and of the loss's columns that this job may use
     outputs: int
     loss: Loss
     training: Training
     seed: int
     stage: int = 0  # later stages of one fit get fresh streams, but hold out the same rows
-    start: Network | None = None
+    start: AnyNetwork | None = None
+    watch_outcomes: bool = True  # early stopping watches the logged outcomes' cross-entropy, or else the loss
+
+    def first_network(self) -> AnyNetwork:
+        if self.start:
+            return self.start
+        rng, make = stream(self.seed, "start", self.stage), self.training.network
+        if make is None:
+            return Network.random(self.widths(), rng)
+        return ModuleNetwork.random(make, self.features.shape[1], self.outputs, int(rng.integers(2**31)))
 
     def held_out_count(self) -> int:
         fraction = self.training.validation_fraction
@@ -76,8 +60,9 @@ class Job:
 
 @dataclass
 class Trained:
-    network: Network
+    network: AnyNetwork
     losses: list[float] = field(default_factory=list)  # each epoch's mean over its batches
     held_out_losses: list[float] = field(default_factory=list)
-    checkpoints: dict[int, Network] = field(default_factory=dict)
+    checkpoints: dict[int, AnyNetwork] = field(default_factory=dict)
     diverged: bool = False
+    inert: bool = False  # the loss gave the logits no gradient in the whole first epoch

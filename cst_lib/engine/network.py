@@ -48,6 +48,9 @@ class Network:
             parts.append(values)
         return np.concatenate(parts, dtype=float)
 
+    def is_finite(self) -> bool:
+        return all(np.isfinite(weight).all() for weight in self.weights)
+
 
 class SparseRows(NamedTuple):
     """The three arrays of a CSR matrix, on the device."""
@@ -72,6 +75,29 @@ class SparseInput(NamedTuple):
 
     matrix: SparseRows
     transpose: SparseRows
+
+
+class Batch(NamedTuple):
+    """One step's rows for every replica. Rows are the last axis of each tensor."""
+
+    context: Any  # (replicas, features, rows), or a SparseInput
+    share: Tensor  # (replicas, 1, rows): 1 / (the replica's rows in this batch), and 0 on padding
+    columns: dict[str, Tensor]  # the loss's columns, and "uniform": (replicas, draws, rows)
+    sizes: list[int]  # each replica's rows, which come before its padding
+    seeds: list[int]  # for what a user's network draws from torch at this step. Its loss has the next number
+    learning: bool
+
+
+def seed_torch(seed: int, device: torch.device) -> None:
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.default_generators[device.index].manual_seed(seed)
+
+
+def last_hidden(activations: list[Any]) -> Tensor:
+    if activations[-2] is None:
+        raise ValueError("This loss needs a hidden layer, so the network must end in a torch.nn.Linear.")
+    return activations[-2]
 
 
 class Pass(NamedTuple):
@@ -102,11 +128,11 @@ class Stack:
         views = [part.view(shape) for part, shape in zip(parts, self.shapes, strict=True)]
         return views[: len(views) // 2], views[len(views) // 2 :]
 
-    def forward(self, context: Any) -> list[Any]:
-        activations = [context]
+    def forward(self, batch: Batch) -> list[Any]:
+        activations = [batch.context]
         for depth, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
             if depth == 0 and self.sparse_input:
-                product = context.matrix.times(weight.flatten(0, 1)).view(len(weight), -1, weight.shape[2])
+                product = batch.context.matrix.times(weight.flatten(0, 1)).view(len(weight), -1, weight.shape[2])
                 values = product.mT.contiguous().add_(bias)
             else:
                 values = torch.baddbmm(bias, weight, activations[-1])

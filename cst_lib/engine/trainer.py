@@ -1,9 +1,12 @@
 """The one trainer. It sorts jobs into stacks and trains each stack in lockstep, with nothing shared."""
 
+import warnings
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,9 +14,13 @@ from scipy import sparse
 from torch import Tensor
 
 from cst_lib.engine.batches import Feeder
+from cst_lib.engine.cross_entropy import factual
 from cst_lib.engine.job import Job, Trained, stream
-from cst_lib.engine.network import Network, Stack
+from cst_lib.engine.loss import Autograd
+from cst_lib.engine.modules import ModuleStack
+from cst_lib.engine.network import Stack
 from cst_lib.engine.training import resolve_device
+from cst_lib.progress import progress
 
 CACHE_BYTES = 3 * 2**20  # for each CPU thread: a larger stack waits on memory
 SMALLEST_CPU_STACK = 5  # and a smaller one waits on Python
@@ -28,15 +35,21 @@ def train(jobs: Sequence[Job]) -> list[Trained]:
     groups: dict[Hashable, list[Job]] = defaultdict(list)
     for job in jobs:
         shape = (job.widths(), job.steps(), sparse.issparse(job.features), job.held_out_count() > 0)
-        groups[job.loss, job.training, shape].append(job)
+        groups[job.loss.kind(), job.watch_outcomes, job.training, shape].append(job)
     done: dict[Job, Trained] = {}
     for group in groups.values():
         device = resolve_device(group[0].training.device)
         stacks = -(-len(group) // stack_size(group[0], device))
         for start, stop in pairwise(len(group) * k // stacks for k in range(stacks + 1)):
-            with torch.inference_mode(), _cpu_settings(_parameters(group[0]), stop - start):
-                done.update(zip(group[start:stop], Trainer(group[start:stop], device).run(), strict=True))
+            done.update(zip(group[start:stop], _train_stack(group[start:stop], device), strict=True))
     return [done[job] for job in jobs]
+
+
+def _train_stack(jobs: Sequence[Job], device: torch.device) -> list[Trained]:
+    work = np.inf if jobs[0].training.network else _parameters(jobs[0]) * len(jobs)
+    own_generators = torch.random.fork_rng([device] if device.type == "cuda" else [])
+    with own_generators, torch.inference_mode(False), torch.no_grad(), _cpu_settings(work):
+        return Trainer(jobs, device).run()
 
 
 def _parameters(job: Job) -> int:
@@ -46,7 +59,7 @@ def _parameters(job: Job) -> int:
 def stack_size(job: Job, device: torch.device) -> int:
     widths = job.widths()
     step_bytes = 4 * (2 * _parameters(job) + 2 * job.training.batch_size * sum(widths[1:]))
-    row_numbers = job.loss.draws() + sum(values[0].size for values in job.columns.values()) + 8
+    row_numbers = job.loss.draws + sum(values[0].size for values in job.loss.columns.values()) + 8
     fitting = MEMORY_BYTES[device.type] // (4 * step_bytes + 12 * row_numbers * job.features.shape[0])
     if device.type == "cpu":
         fitting = min(fitting, max(SMALLEST_CPU_STACK, CACHE_BYTES * torch.get_num_threads() // step_bytes))
@@ -54,9 +67,9 @@ def stack_size(job: Job, device: torch.device) -> int:
 
 
 @contextmanager
-def _cpu_settings(parameters: int, replicas: int) -> Iterator[None]:
+def _cpu_settings(parameters: float) -> Iterator[None]:
     threads, was_flushing = torch.get_num_threads(), bool(torch.tensor(1e-30) * 1e-10 == 0)
-    torch.set_num_threads(min(threads, 1 + parameters * replicas // PARAMETERS_FOR_A_THREAD))
+    torch.set_num_threads(int(min(threads, 1 + parameters / PARAMETERS_FOR_A_THREAD)))
     # A dead unit's momentum decays into denormal numbers, which CPUs handle slowly.
     torch.set_flush_denormal(True)
     try:
@@ -67,13 +80,21 @@ def _cpu_settings(parameters: int, replicas: int) -> Iterator[None]:
 
 
 class Trainer:
-    """Trains one stack. The device is read once an epoch, in `run`, and nowhere else."""
+    """Trains one stack. `epoch` never reads the device; `run` does so between epochs."""
 
     def __init__(self, jobs: Sequence[Job], device: torch.device) -> None:
-        self.training, self.loss = jobs[0].training, jobs[0].loss
+        self.training, self.loss, self.watch_outcomes = jobs[0].training, jobs[0].loss, jobs[0].watch_outcomes
         self.feeder = Feeder(jobs, device)
-        self.starts = [j.start or Network.random(j.widths(), stream(j.seed, "start", j.stage)) for j in jobs]
-        self.stack = Stack(self.starts, device, self.feeder.sparse)
+        self.starts: list[Any] = [job.first_network() for job in jobs]
+        self.stack: Any = (
+            ModuleStack(self.starts, device)
+            if self.training.network
+            else Stack(self.starts, device, self.feeder.sparse)
+        )
+        self.autograd, written_out = Autograd([job.loss for job in jobs]), self.loss.written_out
+        self.step = partial(written_out, **self.loss.settings) if written_out else self.autograd
+        self.steps = jobs[0].steps()
+        self.torch_seeds = np.array([stream(job.seed, "torch", job.stage).integers(2**31) for job in jobs])
         self.rows, self.held_out_rows = zip(*(job.split() for job in jobs), strict=True)
         self.order_rngs = [stream(job.seed, "order", job.stage) for job in jobs]
         self.uniform_rngs = [stream(job.seed, "uniform", job.stage) for job in jobs]
@@ -86,8 +107,9 @@ class Trainer:
         # For SGD the gradient buffer is the momentum buffer.
         keep = self.training.momentum if self.training.optimizer == "sgd" else 0.0
         losses = []
-        for batch in self.feeder.batches(orders, self.training.batch_size, self.uniform_rngs, self.loss.draws()):
-            loss, passes = self.loss(self.stack, batch)
+        seeds = self.torch_seeds + 2 * (self.updates + np.arange(self.steps))[:, None]
+        for batch in self.feeder.batches(orders, self.training.batch_size, self.uniform_rngs, self.loss.draws, seeds):
+            loss, passes = self.step(self.stack, batch)
             for number, step in enumerate(passes):
                 self.stack.backward(step, keep=1.0 if number else keep)
             self._update()
@@ -96,12 +118,12 @@ class Trainer:
 
     def _update(self) -> None:
         parameters, gradient, training = self.stack.parameters, self.stack.gradient, self.training
+        self.updates += 1
         if training.weight_decay:
             gradient.add_(parameters, alpha=training.weight_decay)
         if training.optimizer == "sgd":
             parameters.add_(gradient, alpha=-training.learning_rate)
             return
-        self.updates += 1
         self.mean.lerp_(gradient, 1 - training.momentum)
         self.square.mul_(ADAM_DECAY).addcmul_(gradient, gradient, value=1 - ADAM_DECAY)
         correction = (1 - ADAM_DECAY**self.updates) ** 0.5
@@ -114,15 +136,38 @@ class Trainer:
         size = min(HELD_OUT_ROWS, max(map(len, self.held_out_rows)))
         for batch in self.feeder.batches(self.held_out_rows, size):
             counts.append(batch.share.sign().sum((1, 2)))
-            totals.append(self.loss.held_out(self.stack, batch) * counts[-1])
+            loss, _ = factual(self.stack.forward(batch), batch) if self.watch_outcomes else self.step(self.stack, batch)
+            totals.append(loss * counts[-1])
         return torch.stack(totals).sum(0) / torch.stack(counts).sum(0)
 
+    def _try_formula(self) -> list[float]:
+        """Each replica's loss on one batch. Written-out gradients are dropped if they belong to another loss."""
+        size, rngs = self.training.batch_size, [np.random.default_rng(0) for _ in self.rows]
+        batch = next(self.feeder.batches([rows[:size] for rows in self.rows], size, rngs, self.loss.draws))
+        if self.step is self.autograd:
+            with torch.enable_grad():
+                return self.autograd.values(self.stack.forward(batch), batch).nan_to_num().tolist()
+        if "network" not in self.loss.wants():  # only the tests can hand a formula the network itself
+            fast, passes = self.step(self.stack, batch)
+            if not torch.allclose(fast, self.autograd.values(passes[0].activations, batch), 1e-3, 1e-4, equal_nan=True):
+                warnings.warn(
+                    f"{self.loss.formula.__name__} has changed, so autograd finds its gradient.", stacklevel=2
+                )
+                self.step = self.autograd
+        return [1.0] * len(self.rows)
+
     def run(self) -> list[Trained]:
+        limits = [DIVERGED_LOSS * max(1.0, abs(loss)) for loss in self._try_formula()]
         results = [Trained(start) for start in self.starts]
         stops_early = len(self.held_out_rows[0]) > 0
         active = dict(enumerate(results))
-        for epoch in range(1, self.training.epochs + 1):
-            losses = self.epoch().tolist()
+        for epoch in progress(range(1, self.training.epochs + 1), f"Epochs of {len(results)} network(s)"):
+            # Without graphs to build, each operation is cheaper.
+            with torch.inference_mode(self.step is not self.autograd and not self.training.network), torch.no_grad():
+                losses = self.epoch().tolist()
+            if epoch == 1 and isinstance(self.autograd.reach, Tensor):
+                for result, reach in zip(results, self.autograd.reach.tolist(), strict=True):
+                    result.inert = reach == 0
             held_out = self.held_out_loss().tolist() if stops_early else []
             for replica, result in list(active.items()):
                 result.losses.append(losses[replica])
@@ -131,13 +176,13 @@ class Trainer:
                     result.held_out_losses.append(held_out[replica])
                     stale = epoch - 1 - int(np.argmin(result.held_out_losses))
                     keep = stale == 0
-                result.diverged = not abs(losses[replica]) < DIVERGED_LOSS
+                result.diverged = not abs(losses[replica]) < limits[replica]
                 if keep:
                     result.network = self.stack.network(replica, self.feeder.scalers[replica])
-                    result.diverged |= not all(np.isfinite(w).all() for w in result.network.weights)
+                    result.diverged |= not result.network.is_finite()
                 if epoch in self.training.checkpoints:
                     result.checkpoints[epoch] = self.stack.network(replica, self.feeder.scalers[replica])
-                if result.diverged or stale >= self.training.patience:
+                if result.diverged or result.inert or stale >= self.training.patience:
                     del active[replica]
             if not active:
                 break

@@ -1,6 +1,7 @@
 """The settings of a network and of its optimiser."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import torch
@@ -16,6 +17,9 @@ class Training:
     ----------
     hidden : tuple of int
         Widths of the ReLU layers.
+    network : function, optional
+        ``network(inputs, outputs)`` returns a new ``torch.nn.Module`` to use in place of those layers. It maps
+        (rows, inputs) to logits of shape (rows, outputs). Its hidden layer is the input of its last ``Linear``.
     epochs, batch_size, learning_rate, weight_decay
         As in ``torch.optim``. With early stopping, ``epochs`` is a cap.
     optimizer : "adam" or "sgd"
@@ -34,6 +38,7 @@ class Training:
     """
 
     hidden: tuple[int, ...] = (128, 128)
+    network: Callable[[int, int], torch.nn.Module] | None = field(default=None, hash=False)
     epochs: int = 200
     batch_size: int = 64
     learning_rate: float = 1e-3
@@ -54,6 +59,8 @@ class Training:
                 check_count(f"each of {name}", value)
         if not self.hidden:
             raise ValueError("hidden must give the width of at least one layer.")
+        if self.network is not None and (isinstance(self.network, torch.nn.Module) or not callable(self.network)):
+            raise ValueError("network must be a function of (inputs, outputs) that returns a new torch.nn.Module.")
         for name in ("epochs", "batch_size", "patience"):
             check_count(name, getattr(self, name))
         check_number("learning_rate", self.learning_rate, above=True)

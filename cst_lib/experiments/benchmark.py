@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -13,12 +14,12 @@ import joblib
 import torch
 from threadpoolctl import threadpool_limits
 
-from cst_lib.datasets.conversion import label_set_feedback
-from cst_lib.engine.training import Training
-from cst_lib.experiments.fitting import labelled, make_problem
-from cst_lib.experiments.plain_versions import plain_cst, plain_poem, plain_poem_objective
+from cst_lib.datasets.named import make_problem
+from cst_lib.engine.training import Training, resolve_device
+from cst_lib.experiments.plain_versions import plain_cst, plain_loss, plain_poem, plain_poem_objective
 from cst_lib.experiments.provenance import peak_megabytes
-from cst_lib.experiments.task import Experiment, Row, Task, rows_of
+from cst_lib.experiments.task import Row, Task, rows_of
+from cst_lib.learners.own_loss import NeuralModel
 from cst_lib.learners.plans import fit_many
 from cst_lib.learners.poem import POEM
 from cst_lib.learners.self_training import CST
@@ -41,8 +42,8 @@ def _seconds(function: Callable[..., Any], *arguments: Any, threads: int | None 
         torch.set_num_threads(before)
 
 
-def _stacked(log: Log, fits: int, epochs: int, device: str) -> None:
-    fit_many([CST(training=Training.paper(epochs, device=device), random_state=seed) for seed in range(fits)], log)
+def _stacked(log: Log, fits: int, epochs: int, device: str, model: Callable[..., Any] = CST) -> None:
+    fit_many([model(training=Training.paper(epochs, device=device), random_state=seed) for seed in range(fits)], log)
 
 
 def _one_process_for_each_core(log: Log, epochs: int, cores: int) -> None:
@@ -78,9 +79,21 @@ def trainer(dataset: str, *, device: str, seed: int, epochs: int) -> list[Row]:
     return found
 
 
+def own_loss(dataset: str, *, device: str, seed: int, epochs: int) -> list[Row]:
+    """The same sweep with Eq. 1 as a user would write it, in turns with the built-in one."""
+    log, models = make_problem(dataset, seed).log, {"built in": CST, "own": partial(NeuralModel, plain_loss)}
+    turns = [
+        {name: _seconds(_stacked, log, SWEEP, epochs, device, m, threads=1) for name, m in models.items()}
+        for _ in range(3)
+    ]
+    built_in, own = (min(turn[name] for turn in turns) for name in models)
+    scores = {"own_epoch_ms": 1000 * own / epochs / SWEEP, "share_of_built_in": built_in / own}
+    return rows_of(dataset, "own loss", seed, scores)
+
+
 def poem(dataset: str, *, device: str, seed: int, iterations: int, rows: int | None) -> list[Row]:
     """Both results are scored by the plain objective, and both get their better thread count."""
-    log, _ = label_set_feedback(labelled(dataset, seed, rows), seed)
+    log = make_problem(dataset, seed, rows, feedback="set").log
     model = POEM(variance_penalty=1.0, max_iter=1, device=device).fit(log).set_params(max_iter=iterations)
     plain = []
     contenders = {
@@ -88,7 +101,7 @@ def poem(dataset: str, *, device: str, seed: int, iterations: int, rows: int | N
         "plain POEM": lambda: plain.append(plain_poem(log, 1.0, model.clip_, iterations)),
     }
     seconds = {name: min(_seconds(fit, threads=t) for t in {1, joblib.cpu_count()}) for name, fit in contenders.items()}
-    ends = {"POEM(B)": model._candidates.ravel(), "plain POEM": plain[-1].x}
+    ends = {"POEM(B)": model.coef_.ravel(), "plain POEM": plain[-1].x}
     objective, found = plain_poem_objective(log, 1.0, model.clip_), []
     for name, taken in seconds.items():
         scores = {"seconds": taken, "speedup": seconds["plain POEM"] / taken, "objective": objective(ends[name])[0]}
@@ -106,37 +119,36 @@ def _measure_fit(dataset: str, method: str, rows: int, epochs: int, device: str)
     print(json.dumps({"seconds": _seconds(model.fit, log), "peak_megabytes": peak_megabytes() or 0}))
 
 
-def scaling(dataset: str, *, device: str, method: str, rows: int, epochs: int = 1) -> list[Row]:
+def scaling(dataset: str, *, device: str, seed: int, method: str, rows: int, epochs: int = 1) -> list[Row]:
     """In a new process, whose peak memory is then this fit's."""
     code = f"from {__name__} import _measure_fit; _measure_fit{(dataset, method, rows, epochs, device)}"
     environment = os.environ | {"PYTHONPATH": str(PACKAGE.parent)}
     done = subprocess.run([sys.executable, "-c", code], stdout=subprocess.PIPE, check=True, env=environment)
-    return rows_of(dataset, method, 0, json.loads(done.stdout), rows)
+    return rows_of(dataset, method, seed, json.loads(done.stdout), rows)
 
 
-def tasks(dataset: str, profile: str) -> Iterator[Task]:
+def _each_seed(function: Callable[..., list[Row]], dataset: str, settings: Any, seeds: Any, device: Any) -> list[Row]:
+    place = str(resolve_device(device))
+    return [row for seed in seeds for row in function(dataset, device=place, seed=seed, **settings)]
+
+
+def tasks(profile: str) -> Iterator[Task]:
     quick = profile == "quick"
-    for seed in range(1 if quick else 3):
-        if dataset == "D2":
-            yield Task(dataset, f"trainer, repeat {seed}", trainer, seed=seed, epochs=2 if quick else 40)
-        elif dataset in ("yeast", "scene"):
-            yield Task(
-                dataset,
-                f"POEM, repeat {seed}",
-                poem,
-                seed=seed,
-                iterations=5 if quick else 100,
-                rows=500 if quick else None,
-            )
-    sizes = {
-        "D3": {"CST-RI": (10_000, 100_000), "SuperLearner": (5000, 100_000)},
-        "rcv1-subset": {"CST-RI": (2315, 23_149)},
-    }
-    for method, counts in sizes.get(dataset, {}).items():
+
+    def task(dataset: str, name: str, function: Any, repeats: int = 3, **settings: Any) -> Task:
+        work = partial(_each_seed, function, dataset, settings)
+        return Task(
+            dataset, name, settings.get("rows"), settings, tuple(range(1 if quick else repeats)), work, timed=True
+        )
+
+    yield task("D2", "trainer", trainer, epochs=2 if quick else 40)
+    yield task("D2", "own loss", own_loss, epochs=2 if quick else 20)
+    for dataset, method, counts in [
+        ("D3", "CST-RI", (10_000, 100_000)),
+        ("D3", "SuperLearner", (5000, 100_000)),
+        ("rcv1-subset", "CST-RI", (2315, 23_149)),
+    ]:
         for rows in [counts[0] // 10] if quick else counts:
-            yield Task(
-                dataset, f"{method}, {rows} rows", scaling, method=method, rows=rows, epochs=3 if dataset == "D3" else 1
-            )
-
-
-EXPERIMENTS = (Experiment("benchmark", tasks, ("D2", "D3", "yeast", "scene", "rcv1-subset"), timed=True),)
+            yield task(dataset, method, scaling, 1, method=method, rows=rows, epochs=3 if dataset == "D3" else 1)
+    for dataset in ("yeast", "scene"):
+        yield task(dataset, "POEM", poem, iterations=5 if quick else 100, rows=500 if quick else None)

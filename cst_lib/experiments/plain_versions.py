@@ -13,6 +13,11 @@ from cst_lib.learners.linear_policy import with_constant
 from cst_lib.log import LabelSetLog, Log
 
 
+def plain_loss(logits: torch.Tensor, action: torch.Tensor, outcome: torch.Tensor) -> torch.Tensor:
+    labels = torch.bernoulli(logits.detach().sigmoid()).scatter_(1, action[:, None], outcome[:, None])
+    return nn.functional.binary_cross_entropy_with_logits(logits, labels)
+
+
 def plain_cst(log: Log, epochs: int, device: str) -> None:
     x, a, y = torch.tensor(log.context).float(), torch.tensor(log.action_index), torch.tensor(log.outcome).float()
     layers = nn.Linear(x.shape[1], 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, len(log.actions))
@@ -22,10 +27,8 @@ def plain_cst(log: Log, epochs: int, device: str) -> None:
     for _ in range(epochs):
         for batch in loader:
             context, action, outcome = (part.to(device) for part in batch)
-            logits = net(context)
-            labels = torch.bernoulli(logits.detach().sigmoid()).scatter_(1, action[:, None], outcome[:, None])
             optimizer.zero_grad()
-            nn.functional.binary_cross_entropy_with_logits(logits, labels).backward()
+            plain_loss(net(context), action, outcome).backward()
             optimizer.step()
     net[0].bias.cpu()  # waits for a GPU to finish
 

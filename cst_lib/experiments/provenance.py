@@ -3,6 +3,7 @@
 import platform
 import subprocess
 import sys
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,20 @@ from typing import Any
 import joblib
 import torch
 
+from cst_lib.experiments.task import digest
 from cst_lib.sources import IS_CHECKOUT, PACKAGE
+
+
+@cache
+def code() -> str:
+    """A digest of the parts of the library that compute."""
+    only_show = {"presenting", "publishing", "theory", "plotting.py", "cli.py", "_book"}
+    paths = [path for path in PACKAGE.rglob("*.py") if path.relative_to(PACKAGE).parts[0] not in only_show]
+    return digest("".join(sorted(path.read_text(encoding="utf-8") for path in paths)))[:12]
+
+
+def of_code() -> dict[str, Any]:
+    return {"commit": commit(), "code": code(), "versions": versions()}
 
 
 def commit() -> str | None:

@@ -2,25 +2,40 @@
 
 import json
 from collections.abc import Collection
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from cst_lib.atomic import write_atomically
-from cst_lib.experiments.task import Row
+from cst_lib.experiments.task import Row, Task, digest
 
 FORMAT_VERSION = 1
 COLUMNS = [*Row._fields, "task"]
+ORDER = ["dataset", "method", "metric", "step", "seed"]
+Unit = tuple[str, int]  # a task's key and one of its seeds
 
 
-def as_frame(rows: list[Row]) -> pd.DataFrame:
+def as_frame(rows: list[Any]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=list(Row._fields)).astype({"seed": int, "value": float, "step": float})
+
+
+@cache
+def _released_keys() -> dict[str, dict[str, str]]:
+    """The tasks of version 0.1 have no keys. This gives, for each of them and each method, today's equal task."""
+    return json.loads(Path(__file__).with_name("released_tasks.json").read_text(encoding="utf-8"))
+
+
+def _key(task: dict[str, Any], method: str) -> str:
+    on_cpu = "t" + digest(f"{task['name'].partition(':')[0]} {task['settings']} cpu")[:9]
+    return task.get("key") or _released_keys().get(on_cpu, {}).get(method, "")
 
 
 class Store:
     def __init__(self, folder: Path, experiment: str) -> None:
         self.csv, self.json = folder / f"{experiment}.csv", folder / f"{experiment}.json"
+        self.stale = self.csv.with_suffix(".stale.csv")
         self.rows = as_frame([]).assign(task="")
         self.record: dict[str, Any] = {
             "format_version": FORMAT_VERSION,
@@ -44,33 +59,61 @@ class Store:
             raise ValueError(f"Cannot read {self.json}: {error!r}. Restore it, or use another folder.") from error
         if self.csv.exists():
             try:
-                self.rows = pd.read_csv(self.csv, dtype={"seed": int, "value": float, "step": float})[COLUMNS]
+                types = dict.fromkeys(COLUMNS, str) | {"seed": int, "value": float, "step": float}
+                gaps = dict.fromkeys(["value", "step", "task"], [""])  # a method may well be called None
+                self.rows = pd.read_csv(self.csv, dtype=types, keep_default_na=False, na_values=gaps)[COLUMNS]
                 if self.rows["task"].isna().any():
                     raise ValueError("a row is cut short")
             except (ValueError, KeyError) as error:
                 raise ValueError(f"Cannot read {self.csv}: {error!r}. Restore it, or use another folder.") from error
 
-    def finished(self) -> set[str]:
-        """The tasks that have all their rows."""
-        counts = self.rows["task"].value_counts()
-        return {key for key, task in self.record["tasks"].items() if counts.get(key) == task["rows"]}
+    def _units(self) -> list[Unit]:
+        """Each row's. A task that has lost some of its rows has no key."""
+        counts, tasks = self.rows["task"].value_counts().to_dict(), self.record["tasks"]
+        pairs = list(zip(self.rows["task"], self.rows["method"], strict=True))
+        keys = {
+            (n, m): _key(tasks[n], m) if n in tasks and tasks[n]["rows"] == counts[n] else "" for n, m in set(pairs)
+        }
+        return [(keys[pair], seed) for pair, seed in zip(pairs, self.rows["seed"], strict=True)]
 
-    def retire(self, keep: Collection[str]) -> int:
-        """Move the rows of all other tasks to `<experiment>.stale.csv`, and return how many there were."""
-        stale = ~self.rows["task"].isin(list(keep))
+    def _among(self, units: Collection[Unit]) -> pd.Series:
+        return pd.Series([unit in units for unit in self._units()], self.rows.index, dtype=bool)
+
+    def finished(self) -> set[Unit]:
+        return set(self._units())
+
+    def by_unit(self, units: Collection[Unit]) -> dict[Unit, list[tuple[Any, ...]]]:
+        """The rows of those units that are here, in an order that does not depend on how they got here."""
+        found: dict[Unit, list[tuple[Any, ...]]] = {}
+        self.rows = self.rows.sort_values(ORDER, ignore_index=True)
+        for unit, row in zip(self._units(), self.rows[COLUMNS[:-1]].itertuples(index=False), strict=True):
+            if unit in units:
+                found.setdefault(unit, []).append(row)
+        return found
+
+    def runs_of(self, units: Collection[Unit]) -> list[dict[str, Any]]:
+        names = {self.record["tasks"][task]["run"] for task in self.rows.loc[self._among(units), "task"]}
+        return [self.record["runs"][name] for name in names]
+
+    def retire(self, keep: Collection[Unit]) -> int:
+        """Move all other rows to `<experiment>.stale.csv`, and return how many there were."""
+        stale = ~self._among(keep)
         if stale.any():
-            path = self.csv.with_suffix(".stale.csv")
-            earlier = path.read_text(encoding="utf-8") if path.exists() else ""
-            write_atomically(path, earlier + self.rows[stale].to_csv(index=False, header=not earlier))
-        self.rows = self.rows[~stale]
-        self.record["tasks"] = {key: task for key, task in self.record["tasks"].items() if key in keep}
+            earlier = self.stale.read_text(encoding="utf-8") if self.stale.exists() else ""
+            write_atomically(self.stale, earlier + self.rows[stale].to_csv(index=False, header=not earlier))
+            self.rows = self.rows[~stale]
+            left, tasks = self.rows["task"].value_counts(), self.record["tasks"]
+            self.record["tasks"] = {n: task | {"rows": int(left[n])} for n, task in tasks.items() if n in left}
+            self.save()
         return int(stale.sum())
 
-    def add(self, fingerprint: str, rows: list[Row], details: dict[str, Any]) -> None:
-        tasks = self.record["tasks"]
-        self.retire([key for key, task in tasks.items() if task["name"] != details["name"] and key != fingerprint])
-        self.record["tasks"][fingerprint] = {**details, "rows": len(rows)}
-        self.rows = pd.concat([self.rows, as_frame(rows).assign(task=fingerprint)], ignore_index=True)
+    def add(self, task: Task, rows: list[Row], details: dict[str, Any]) -> None:
+        name = "t" + digest(f"{task.key} {task.seeds}")[:9]
+        about = {"name": task.name, "key": task.key, "seeds": list(task.seeds), **details, "rows": len(rows)}
+        self.record["tasks"][name] = about
+        self.rows = pd.concat(
+            [self.rows[self.rows["task"] != name], as_frame(rows).assign(task=name)], ignore_index=True
+        )
         self.save()
 
     def save(self) -> None:
@@ -78,5 +121,9 @@ class Store:
         record = self.record | {"runs": {key: run for key, run in self.record["runs"].items() if key in used}}
         # The record goes first. A task counts only once its rows follow, so a crash between the two is safe.
         write_atomically(self.json, json.dumps(record, indent=1) + "\n")
-        ordered = self.rows.sort_values(["dataset", "method", "metric", "step", "seed"])
-        write_atomically(self.csv, ordered.to_csv(index=False, float_format="%.7g", lineterminator="\n"))
+        text = self.rows.sort_values(ORDER).to_csv(index=False, float_format=_shortest, lineterminator="\n")
+        write_atomically(self.csv, text)
+
+
+def _shortest(value: float) -> str:
+    return repr(float(value)).removesuffix(".0")

@@ -7,38 +7,46 @@ from typing import Any, NamedTuple
 
 import joblib
 
-from cst_lib.checks import LogWarning
+from cst_lib.engine.training import resolve_device
 from cst_lib.experiments.provenance import hardware, peak_megabytes
 from cst_lib.experiments.task import Row, Task
+from cst_lib.progress import without_progress
 
 CONNECT_SECONDS = 15
 
 
 class Finished(NamedTuple):
-    task: Task
+    number: int  # the task's position
     rows: list[Row]
     cost: dict[str, Any]
     hardware: dict[str, Any]
+    warnings: list[tuple[str, type[Warning]]]
 
 
-def measure(task: Task, device: str) -> Finished:
+def measure(number: int, task: Task, device: str | None) -> Finished:
     wall, cpu = time.perf_counter(), time.process_time()
-    with warnings.catch_warnings(action="ignore", category=LogWarning):  # a sweep's logs are awkward on purpose
-        rows = task(device)
+    with warnings.catch_warnings(record=True) as caught, without_progress():
+        try:
+            rows = task.work(task.seeds, device)
+        except Exception as error:
+            error.add_note(f"In {task.name}, with seeds {list(task.seeds)}.")
+            raise
     cost = {
         "seconds": round(time.perf_counter() - wall, 2),
         "cpu_seconds": round(time.process_time() - cpu, 2),
         "peak_megabytes": peak_megabytes(),
     }
-    return Finished(task, rows, cost, hardware(device))
+    return Finished(
+        number, rows, cost, hardware(str(resolve_device(device))), [(str(w.message), w.category) for w in caught]
+    )
 
 
-def locally(tasks: Sequence[Task], device: str, jobs: int) -> Iterator[Finished]:
+def locally(tasks: Sequence[Task], device: str | None, jobs: int) -> Iterator[Finished]:
     pool = joblib.Parallel(n_jobs=jobs, return_as="generator_unordered", batch_size=1, pre_dispatch="all")
-    return pool(joblib.delayed(measure)(task, device) for task in tasks)
+    return pool(joblib.delayed(measure)(number, task, device) for number, task in enumerate(tasks))
 
 
-def on_cluster(tasks: Sequence[Task], device: str, address: str, one_at_a_time: bool) -> Iterator[Finished]:
+def on_cluster(tasks: Sequence[Task], device: str | None, address: str, one_at_a_time: bool) -> Iterator[Finished]:
     """Dask reruns the task of a worker that dies. Only this process writes results."""
     try:
         from distributed import Client, as_completed
@@ -49,6 +57,6 @@ def on_cluster(tasks: Sequence[Task], device: str, address: str, one_at_a_time: 
     except OSError as error:
         raise ValueError(f"No Dask scheduler answers at {address}.") from error
     with client:
-        futures = (client.submit(measure, task, device, pure=False) for task in tasks)
+        futures = (client.submit(measure, number, task, device, pure=False) for number, task in enumerate(tasks))
         for future in futures if one_at_a_time else as_completed(list(futures), loop=client.loop):
             yield future.result()

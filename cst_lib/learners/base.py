@@ -4,12 +4,16 @@ import warnings
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from scipy.special import log_softmax, softmax
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import has_fit_parameter
 
 from cst_lib.checks import LogWarning, listing
 from cst_lib.features import Matrix
 from cst_lib.log import Log, no_payoff
+from cst_lib.propensity import with_propensity
 
 SMALLEST_PROBABILITY = 1e-15  # no finite log justifies certainty, and log(0) would poison a metric
 
@@ -38,6 +42,20 @@ class Learner(BaseEstimator):
 
     def __sklearn_is_fitted__(self) -> bool:
         return getattr(self, "_fitted", False)
+
+    def _positions(self, log: Log, kind: str) -> np.ndarray:
+        """Each row's action or class, as an index into this model's."""
+        if not isinstance(log, Log):
+            raise ValueError(f"This {type(self).__name__} is scored on a Log, not on a {type(log).__name__}.")
+        ours = getattr(self, f"{kind}_")
+        labels = log.action if kind == "actions" else log.classes[log.class_index]
+        index = pd.Index(ours).get_indexer(labels)
+        if (index < 0).any():
+            raise ValueError(
+                f"The log has {kind} that the model lacks: {listing(pd.unique(labels[index < 0]))}. "
+                "Make one log of all the rows, and split it with log[rows]."
+            )
+        return index
 
     def _best(self, scores: np.ndarray) -> np.ndarray:
         best = scores.argmax(axis=1)
@@ -73,9 +91,50 @@ class OutcomeModel(Learner):
         """The action with the highest expected payoff for each row, in the log's own labels."""
         return self._best(self.predict_payoff(context))
 
-    def _validation_loss(self, log: Log, rows: np.ndarray) -> float:
-        proba = uncertain(self._proba(log.features[rows]))
-        return float(-np.log(proba[np.arange(len(rows)), log.action_index[rows], log.class_index[rows]]).mean())
+    def score(self, log: Log) -> float:
+        """The mean log-likelihood of the logged outcomes. Higher is better."""
+        features = self._encode(getattr(log, "context", log))
+        cell = np.arange(features.shape[0]), self._positions(log, "actions"), self._positions(log, "classes")
+        return float(np.log(uncertain(self._proba(features))[cell]).mean())
+
+
+class PolicyLearner(Learner):
+    """Gives each action a probability, and predicts no outcomes."""
+
+    def _logits(self, features: Matrix) -> np.ndarray:
+        raise NotImplementedError
+
+    def policy(self, context: Any) -> np.ndarray:
+        """The probability of choosing each action, (rows, actions)."""
+        return softmax(self._logits(self._encode(context)), axis=1)
+
+    def recommend(self, context: Any) -> np.ndarray:
+        """The policy's most likely action for each row, in the log's own labels."""
+        return self._best(self.policy(context))
+
+    def score(self, log: Log) -> float:
+        """The self-normalised estimate of the policy's payoff. Missing propensities are estimated from these rows."""
+        log_policy = log_softmax(self._logits(self._encode(getattr(log, "context", log))), axis=1)
+        logged = log_policy[np.arange(len(log_policy)), self._positions(log, "actions")]
+        return float(softmax(logged - np.log(np.asarray(with_propensity(log, 0).propensity))) @ log.reward)
+
+
+def is_outcome_model(model: Any) -> bool:
+    """Anything with fit(log) and predict_proba(context). A scikit-learn classifier's fit needs more."""
+    fits = hasattr(model, "fit") and not isinstance(model, type) and not has_fit_parameter(model, "y")
+    return fits and hasattr(model, "predict_proba")
+
+
+def checked_proba(model: Any, context: Any, log: Log) -> np.ndarray:
+    """The predictions of any outcome model that was fitted on `log`."""
+    proba = np.asarray(model.predict_proba(context), dtype=float)
+    shape = (np.shape(context)[0], len(log.actions), len(log.classes))
+    if proba.shape != shape or (proba < 0).any() or not np.allclose(proba.sum(axis=2), 1, atol=1e-3):
+        raise ValueError(
+            f"{type(model).__name__}.predict_proba must give probabilities that sum to 1 over the last axis of "
+            f"(rows, actions, classes) = {shape}. It gave {proba.shape}."
+        )
+    return proba
 
 
 def uncertain(proba: np.ndarray) -> np.ndarray:

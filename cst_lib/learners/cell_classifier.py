@@ -29,12 +29,12 @@ class CellClassifier:
         return np.hstack([features, one_hot.toarray()])
 
     def fit(self, log: Log, rows: np.ndarray, labels: np.ndarray | None = None) -> Self:
-        """Fit the logged cells and, given `labels` of shape (all rows, classes - 1, actions), all others."""
+        """Fit the logged cells and, given `labels` of shape (all rows, actions, classes), all others."""
         self.actions, self.classes = len(log.actions), len(log.classes)
         features, action, outcome = log.features[rows], log.action_index[rows], log.class_index[rows]
         if labels is None:
             return self._fit(self._design(features, action), outcome)
-        weight = np.concatenate([1 - labels[rows].sum(axis=1, keepdims=True), labels[rows]], axis=1)
+        weight = labels[rows].swapaxes(1, 2)
         weight[np.arange(len(rows)), :, action] = np.eye(self.classes)[outcome]
         row, outcome, action = np.nonzero(weight > 0)
         width = features.nnz / len(rows) + 1 if sparse.issparse(features) else features.shape[1] + self.actions

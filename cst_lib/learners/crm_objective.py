@@ -1,11 +1,14 @@
 """The objectives of Counterfactual Risk Minimization, as functions of the importance weights."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import log as ln
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from cst_lib.engine.loss import scalar
 
 TINY = 1e-200  # keeps a square root differentiable at 0
 
@@ -62,3 +65,17 @@ class Risk:
         log_weight = log_policy - self.log_propensity[rows]
         weight = torch.where(log_weight <= ln(self.clip), log_weight.exp(), 0)
         return (slopes[0][rows] + slopes[1][rows] * weight) * weight
+
+
+def own_risk(objective: Callable[[Tensor, Tensor], Tensor], risk: Risk, log_policy: Tensor) -> Tensor:
+    """A user's `objective(weight, loss)`, for one candidate."""
+    weight = (log_policy - risk.log_propensity).exp()[:, 0]
+    value = scalar(objective(weight.clone(), risk.loss[:, 0].clone()), "The objective")
+    if value.isnan() and weight.isfinite().all():
+        raise ValueError(
+            f"The objective gave NaN for weights from {weight.min():.3g} to {weight.max():.3g} and losses from "
+            f"{risk.loss.min():.3g} to {risk.loss.max():.3g}. Look for 0 / 0, or the root or log of a negative."
+        )
+    if weight.requires_grad and not value.requires_grad:
+        raise ValueError("The objective does not depend on the weights, so no policy is better than another.")
+    return value

@@ -30,18 +30,16 @@ def minimise(objective: Callable[[Tensor], Tensor], start: Tensor, iterations: i
     return parameters.detach()
 
 
-def objective(actions: LoggedActions, risk: Risk, penalty: float, l2: float) -> Callable[[Tensor], Tensor]:
+def objective(actions: LoggedActions, risk: Callable[[Tensor], Tensor], l2: float) -> Callable[[Tensor], Tensor]:
     def value(parameters: Tensor) -> Tensor:
-        penalised = risk(actions.log_policy(parameters), penalty)
+        penalised = risk(actions.log_policy(parameters))
         return penalised + l2 * parameters.square().sum() if l2 else penalised
 
     return value
 
 
-def lbfgs(actions: LoggedActions, risk: Risk, settings: list[tuple[float, float]], iterations: int) -> Tensor:
-    """One candidate for each (variance penalty, L2 weight)."""
-    fits = [minimise(objective(actions, risk, *setting), actions.zeros(1), iterations) for setting in settings]
-    return torch.cat(fits, dim=1)
+def lbfgs(actions: LoggedActions, risk: Callable[[Tensor], Tensor], l2: float, iterations: int) -> Tensor:
+    return minimise(objective(actions, risk, l2), actions.zeros(1), iterations)
 
 
 def stochastic_gradient(

@@ -1,6 +1,5 @@
 """The direct method, with a penalty on what the last hidden layer reveals about the logged action."""
 
-from dataclasses import dataclass
 from math import log as ln
 from typing import Any
 
@@ -9,51 +8,34 @@ import torch
 from torch import Tensor
 
 from cst_lib.checks import check_choice
-from cst_lib.engine.cross_entropy import FactualLoss
-from cst_lib.engine.job import Batch
-from cst_lib.engine.network import Pass, Stack
+from cst_lib.engine.cross_entropy import cells, factual
+from cst_lib.engine.loss import Loss, Step, gradient_of
+from cst_lib.engine.network import Batch, Stack, last_hidden
 from cst_lib.engine.training import Training
-from cst_lib.learners.neural import NeuralOutcomeModel
-from cst_lib.learners.plans import Plan
+from cst_lib.learners.direct import factual_loss
+from cst_lib.learners.neural import NeuralOutcomeModel, Search
 from cst_lib.log import Log
 
 PENALTIES = (0.01, 0.1, 1.0, 10.0, 100.0)
 BANDWIDTH = 0.25  # the RBF kernel is exp(-squared distance / BANDWIDTH)
 
 
-def hsic(hidden: Tensor, one_hot: Tensor, share: Tensor, kernel: str, weight: Tensor) -> tuple[Tensor, Tensor]:
-    """weight x trace(K H L H) / (n - 1)^2 for each replica, and its gradient at `hidden`.
+def hsic(hidden: Tensor, action: Tensor, kernel: str = "rbf") -> Tensor:
+    """trace(K H L H) / (n - 1)^2, the criterion of Gretton et al. for the hidden layer and the action.
 
     L is 1 for two rows with the same action. After centring, any RBF kernel on one-hot actions is a
     multiple of it: 0.9997 at this bandwidth.
     """
-    real = share.sign()
-    centred = (one_hot - (one_hot * share).sum(2, keepdim=True)).mul_(real)  # (replicas, actions, rows)
-    scaled = centred * (weight / (real.sum(2, keepdim=True) - 1).clamp_(min=1).square_())
-    if kernel == "linear":
-        gradient = torch.bmm(torch.bmm(hidden, centred.mT), scaled)
-        return (gradient * hidden).sum((1, 2)), gradient.mul_(2)
-    gram = torch.bmm(hidden.mT, hidden)  # (replicas, rows, rows)
-    half_norm = gram.diagonal(dim1=1, dim2=2) / 2
-    # exp is very slow where it underflows, as most of this matrix does; exp2 with a floor is not.
-    exponent = gram.sub_(half_norm[:, None]).sub_(half_norm[..., None]).mul_(2 / BANDWIDTH / ln(2))
-    terms = exponent.clamp_(-60, 0).exp2_().mul_(torch.bmm(centred.mT, scaled))
-    sums = terms.sum(1)
-    terms.diagonal(dim1=1, dim2=2).sub_(sums)
-    return sums.sum(1), torch.bmm(hidden, terms).mul_(4 / BANDWIDTH)
+    n = len(action)
+    k = hidden @ hidden.T if kernel == "linear" else (-(hidden[:, None] - hidden).square().sum(2) / BANDWIDTH).exp()
+    same = (action[:, None] == action).to(k)
+    centring = torch.eye(n).to(k) - 1 / n
+    return torch.trace(k @ centring @ same @ centring) / max(n - 1, 1) ** 2
 
 
-@dataclass(frozen=True)
-class HSICLoss(FactualLoss):
-    kernel: str
-
-    def __call__(self, stack: Stack, batch: Batch) -> tuple[Tensor, list[Pass]]:
-        loss, step = self.factual(stack, batch)
-        action = batch.columns["action"][:, 0]
-        one_hot = batch.share.new_zeros(len(action), self.actions, action.shape[2]).scatter_(1, action, 1.0)
-        weight = batch.columns["penalty"][..., :1]
-        penalty, gradient = hsic(step.activations[-2], one_hot, batch.share, self.kernel, weight)
-        return loss + penalty, [step._replace(hidden_gradient=gradient)]
+def hsic_loss(logits: Tensor, action: Tensor, outcome: Tensor, hidden: Tensor, penalty: Tensor, kernel: str) -> Tensor:
+    """The HSIC baseline of the CST paper's Section 5, which gives it no equation number."""
+    return factual_loss(logits, action, outcome) + penalty[0] * hsic(hidden, action, kernel)
 
 
 class HSIC(NeuralOutcomeModel):
@@ -75,6 +57,8 @@ class HSIC(NeuralOutcomeModel):
         The held-out loss of each weight in each fold, if there was a choice.
     """
 
+    penalty_: float
+
     def __init__(
         self,
         penalty: Any = "auto",
@@ -90,8 +74,37 @@ class HSIC(NeuralOutcomeModel):
         self.training = training
         self.random_state = random_state
 
-    def _plan(self, log: Log, rows: np.ndarray) -> Plan[None]:
+    def _search(self) -> Search:
         check_choice("kernel", self.kernel, ["rbf", "linear"])
-        self.penalty_ = yield from self._choose("penalty", PENALTIES, log, rows, self.folds)
-        penalty = np.full((len(log), 1), self.penalty_)
-        yield from self._train_outcomes(log, rows, HSICLoss(len(log.actions), self.kernel), {"penalty": penalty})
+        return Search("penalty", PENALTIES, self.folds)
+
+    def _loss(self, log: Log, rows: np.ndarray) -> Loss:
+        return Loss(hsic_loss, {"penalty": np.full(len(log), self.penalty_)}, {"kernel": self.kernel})
+
+
+@gradient_of(hsic_loss)
+def _hsic_step(stack: Stack, batch: Batch, kernel: str) -> Step:
+    loss, step = factual(stack.forward(batch), batch)
+    action, actions = batch.columns["action"][:, 0], cells(step.logit_gradient, batch).shape[2]
+    one_hot = batch.share.new_zeros(len(action), actions, action.shape[2]).scatter_(1, action, 1.0)
+    weight = batch.columns["penalty"][..., :1]
+    penalty, gradient = _stacked_hsic(last_hidden(step.activations), one_hot, batch.share, kernel, weight)
+    return loss + penalty, [step._replace(hidden_gradient=gradient)]
+
+
+def _stacked_hsic(hidden: Tensor, one_hot: Tensor, share: Tensor, kernel: str, weight: Tensor) -> tuple[Tensor, Tensor]:
+    """The weighted criterion of each replica, and its gradient at `hidden`."""
+    real = share.sign()
+    centred = (one_hot - (one_hot * share).sum(2, keepdim=True)).mul_(real)  # (replicas, actions, rows)
+    scaled = centred * (weight / (real.sum(2, keepdim=True) - 1).clamp_(min=1).square_())
+    if kernel == "linear":
+        gradient = torch.bmm(torch.bmm(hidden, centred.mT), scaled)
+        return (gradient * hidden).sum((1, 2)), gradient.mul_(2)
+    gram = torch.bmm(hidden.mT, hidden)  # (replicas, rows, rows)
+    half_norm = gram.diagonal(dim1=1, dim2=2) / 2
+    # exp is very slow where it underflows, as most of this matrix does; exp2 with a floor is not.
+    exponent = gram.sub_(half_norm[:, None]).sub_(half_norm[..., None]).mul_(2 / BANDWIDTH / ln(2))
+    terms = exponent.clamp_(-60, 0).exp2_().mul_(torch.bmm(centred.mT, scaled))
+    sums = terms.sum(1)
+    terms.diagonal(dim1=1, dim2=2).sub_(sums)
+    return sums.sum(1), torch.bmm(hidden, terms).mul_(4 / BANDWIDTH)

@@ -1,83 +1,129 @@
-"""Pseudo-labels, and the loss of the CST paper's Eq. 1."""
+"""Pseudo-labels, the loss of the CST paper's Eq. 1, and the consistency loss of its AAAI version."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize, one_hot
 
-from cst_lib.engine.cross_entropy import FactualLoss, cross_entropy, probabilities
-from cst_lib.engine.job import Batch
-from cst_lib.engine.network import Pass, Stack
+from cst_lib.engine.cross_entropy import cells, cross_entropy, probabilities
+from cst_lib.engine.loss import Step, gradient_of
+from cst_lib.engine.network import Batch, Pass, Stack
+from cst_lib.learners.direct import log_chances
 
 IMPUTATIONS = ("random", "argmax", "soft")
 POWER_ITERATIONS, PROBE_RADIUS, CONSISTENCY_RADIUS = 3, 10.0, 1.0
 
 
-def impute(proba: Tensor, imputation: str, uniform: Tensor | None) -> Tensor:
-    """Labels for every cell. Both are (replicas, classes - 1, actions, rows), without the first class."""
+def self_training_loss(
+    logits: Tensor,
+    action: Tensor,
+    outcome: Tensor,
+    imputation: str = "random",
+    uniform: Tensor | None = None,
+    labels: Tensor | None = None,
+) -> Tensor:
+    """Eq. 1: the mean cross-entropy of all cells, with observed outcomes where logged and pseudo-labels elsewhere."""
+    log_p = log_chances(logits)
+    labels = pseudo_labels(log_p.detach().exp(), imputation, uniform) if labels is None else labels
+    logged = one_hot(action, log_p.shape[1]).bool()[..., None]
+    labels = torch.where(logged, one_hot(outcome.long(), log_p.shape[2])[:, None], labels)
+    return -(labels * log_p).sum(2).mean()
+
+
+def pseudo_labels(proba: Tensor, imputation: str, uniform: Tensor | None = None) -> Tensor:
+    """A label for every cell. Both are (rows, actions, classes), and `uniform` has a random number for each cell."""
+    actions, classes = proba.shape[1:]
     if imputation == "soft":
-        return proba.clone()
+        return proba
+    if imputation == "argmax":
+        return one_hot(proba.argmax(2), classes).to(proba)
+    uniform = torch.rand_like(proba[..., 0]) if uniform is None else uniform[:, :actions]
+    # The later classes share out [0, 1) in their order, and the first takes what is left.
+    return one_hot((1 + (uniform[..., None] >= proba[..., 1:].cumsum(2)).sum(2)) % classes, classes).to(proba)
+
+
+def consistency_loss(network: Callable[[Tensor], Tensor], context: Tensor, action: Tensor, direction: Tensor) -> Tensor:
+    """KL(f(x) || f(x + d)) over the unseen actions, for the unit step d that changes f most."""
+    clean = log_chances(network(context)).detach()
+    unseen = 1 - one_hot(action, clean.shape[1])
+
+    def divergence(step: Tensor) -> Tensor:
+        gaps = (clean.exp() * (clean - log_chances(network(context + step)))).sum(2)
+        return (gaps * unseen).sum(1).mean() / max(clean.shape[1] - 1, 1)
+
+    for _ in range(POWER_ITERATIONS):
+        probe = (PROBE_RADIUS * normalize(direction)).requires_grad_()
+        [direction] = torch.autograd.grad(divergence(probe), probe)
+    return divergence(CONSISTENCY_RADIUS * normalize(direction))
+
+
+def consistent_self_training_loss(
+    logits: Tensor,
+    action: Tensor,
+    outcome: Tensor,
+    network: Callable[[Tensor], Tensor],
+    context: Tensor,
+    consistency: Tensor,
+    imputation: str,
+    uniform: Tensor,
+    labels: Tensor | None = None,
+) -> Tensor:
+    """Eq. 1 plus a multiple of the consistency loss. The last uniform numbers start its search."""
+    penalty = consistency_loss(network, context, action, uniform[:, -context.shape[1] :] - 0.5)
+    return self_training_loss(logits, action, outcome, imputation, uniform, labels) + consistency[0] * penalty
+
+
+# The same for a whole stack, with the gradients written out. Tensors are (replicas, classes - 1, actions, rows).
+
+
+def _impute(proba: Tensor, imputation: str, batch: Batch) -> Tensor:
+    if "labels" in batch.columns:
+        return batch.columns["labels"].transpose(1, 2)[:, 1:]
+    if imputation == "soft":
+        return proba
     if imputation == "argmax":
         if proba.shape[1] == 1:
             return proba.round()
         best = torch.cat([1 - proba.sum(1, keepdim=True), proba], 1).argmax(1, keepdim=True)
         return (best == torch.arange(1, proba.shape[1] + 1, device=proba.device)[:, None, None]).to(proba.dtype)
-    assert uniform is not None
+    uniform = batch.columns["uniform"][:, None, : proba.shape[2]]
     if proba.shape[1] == 1:
-        return (uniform[:, None] < proba).to(proba.dtype)
-    below = (uniform[:, None] < proba.cumsum(1)).to(proba.dtype)
+        return (uniform < proba).to(proba.dtype)
+    below = (uniform < proba.cumsum(1)).to(proba.dtype)
     return below.diff(dim=1, prepend=torch.zeros_like(below[:, :1]))
 
 
-def keep_observed(labels: Tensor, batch: Batch) -> Tensor:
-    outcome = batch.columns["outcome"]
-    return labels.scatter(2, batch.columns["action"].expand_as(outcome), outcome)
+@gradient_of(self_training_loss)
+def _self_training_step(stack: Stack, batch: Batch, imputation: str) -> Step:
+    activations, outcome = stack.forward(batch), batch.columns["outcome"]
+    logits = cells(activations[-1], batch)
+    proba = probabilities(logits)
+    labels = _impute(proba, imputation, batch).scatter(2, batch.columns["action"].expand_as(outcome), outcome)
+    weight = batch.share[:, None] / logits.shape[2]
+    loss = cross_entropy(logits, labels).mul_(weight).sum((1, 2, 3))
+    return loss, [Pass(activations, (proba - labels).mul_(weight).flatten(1, 2))]
 
 
-@dataclass(frozen=True)
-class SelfTrainingLoss(FactualLoss):
-    """The mean cross-entropy of all cells: observed outcomes where logged, pseudo-labels elsewhere."""
+@gradient_of(consistent_self_training_loss)
+def _consistent_step(stack: Stack, batch: Batch, imputation: str) -> Step:
+    loss, [first] = _self_training_step(stack, batch, imputation)
+    logits = cells(first.activations[-1], batch)
+    proba = probabilities(logits)
+    unseen = torch.ones_like(proba[:, :1]).scatter_(2, batch.columns["action"], 0.0)
 
-    imputation: str | None  # None: the labels are fixed, in the column "labels"
-    perturbed_features: int = 0  # above 0: add the consistency loss, weighted by the column "consistency"
+    def moved(direction: Tensor, radius: float, weight: Tensor) -> Pass:
+        # Dividing by the largest entry first keeps a tiny gradient's squares from underflowing.
+        direction = direction / direction.abs().amax(1, keepdim=True).clamp_(min=1e-30)
+        length = direction.square().sum(1, keepdim=True).sqrt_().clamp_(min=1)
+        activations = stack.forward(batch._replace(context=direction.mul_(radius / length).add_(batch.context)))
+        change = probabilities(cells(activations[-1], batch)) - proba
+        return Pass(activations, change.mul_(weight).flatten(1, 2))
 
-    def draws(self) -> int:
-        return self.actions * (self.imputation == "random") + self.perturbed_features
-
-    def __call__(self, stack: Stack, batch: Batch) -> tuple[Tensor, list[Pass]]:
-        activations = stack.forward(batch.context)
-        logits = self.cells(activations[-1])
-        proba = probabilities(logits)
-        if self.imputation is None:
-            labels = batch.columns["labels"]
-        else:
-            uniform = batch.columns["uniform"][:, : self.actions] if self.imputation == "random" else None
-            labels = impute(proba, self.imputation, uniform)
-        labels = keep_observed(labels, batch)
-        weight = batch.share[:, None] / self.actions
-        loss = cross_entropy(logits, labels).mul_(weight).sum((1, 2, 3))
-        passes = [Pass(activations, (proba - labels).mul_(weight).flatten(1, 2))]
-        if self.perturbed_features:
-            penalty, step = self._consistency(stack, batch, logits, proba)
-            return loss + penalty, [*passes, step]
-        return loss, passes
-
-    def _consistency(self, stack: Stack, batch: Batch, logits: Tensor, proba: Tensor) -> tuple[Tensor, Pass]:
-        """KL(f(x) || f(x + d)) over the unseen actions, for the unit step d that changes f most."""
-        unseen = torch.ones_like(proba[:, :1]).scatter_(2, batch.columns["action"], 0.0)
-
-        def moved(direction: Tensor, radius: float, weight: Tensor) -> Pass:
-            # Dividing by the largest entry first keeps a tiny gradient's squares from underflowing.
-            direction = direction / direction.abs().amax(1, keepdim=True).clamp_(min=1e-30)
-            length = direction.square().sum(1, keepdim=True).sqrt_().clamp_(min=1)
-            activations = stack.forward(direction.mul_(radius / length).add_(batch.context))
-            change = probabilities(self.cells(activations[-1])) - proba
-            return Pass(activations, change.mul_(weight).flatten(1, 2))
-
-        direction = batch.columns["uniform"][:, -self.perturbed_features :] - 0.5
-        for _ in range(POWER_ITERATIONS):
-            direction = stack.input_gradient(moved(direction, PROBE_RADIUS, unseen))
-        weight = unseen * batch.columns["consistency"] * batch.share[:, None] / max(self.actions - 1, 1)
-        step = moved(direction, CONSISTENCY_RADIUS, weight)
-        divergence = cross_entropy(self.cells(step.activations[-1]), proba) - cross_entropy(logits, proba)
-        return divergence.mul_(weight).sum((1, 2, 3)), step
+    direction = batch.columns["uniform"][:, -batch.context.shape[1] :] - 0.5
+    for _ in range(POWER_ITERATIONS):
+        direction = stack.input_gradient(moved(direction, PROBE_RADIUS, unseen))
+    weight = unseen * batch.columns["consistency"][:, None] * batch.share[:, None] / max(logits.shape[2] - 1, 1)
+    step = moved(direction, CONSISTENCY_RADIUS, weight)
+    divergence = cross_entropy(cells(step.activations[-1], batch), proba) - cross_entropy(logits, proba)
+    return loss + divergence.mul_(weight).sum((1, 2, 3)), [first, step]

@@ -1,18 +1,22 @@
-"""The parts that every network learner needs: jobs, histories, and choosing a setting by validation."""
+"""The parts that every network learner needs: jobs, histories, and choosing a setting by validation.
 
-import copy
+A method with one loss defines `_loss`, and `_search` if it has a setting to validate.
+"""
+
+import warnings
 from collections.abc import Iterator
-from typing import Any, Self
+from dataclasses import fields, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from scipy.special import softmax
 from sklearn.base import clone
 
-from cst_lib.checks import check_count, check_number, seed_from
-from cst_lib.engine.cross_entropy import FactualLoss
-from cst_lib.engine.job import Job, Loss, Trained
-from cst_lib.engine.network import Network
+from cst_lib.checks import LogWarning, check_choice, check_count, check_number, seed_from
+from cst_lib.engine.job import AnyNetwork, Job, Trained
+from cst_lib.engine.loss import Loss
 from cst_lib.engine.training import Training
 from cst_lib.features import Matrix
 from cst_lib.learners.base import Learner, OutcomeModel, uncertain
@@ -20,9 +24,21 @@ from cst_lib.learners.plans import Plan, carry_out, together
 from cst_lib.log import Log
 from cst_lib.propensity import splits
 
+SETTINGS = [field.name for field in fields(Training)]
+LARGE_FEATURE = 10.0  # in root mean square. Unscaled, it can switch off every unit in the first steps
+
 
 class DivergenceError(ValueError):
     pass
+
+
+class Search(NamedTuple):
+    """A parameter that may be a number, a list to choose from, or "auto" for `grid`."""
+
+    name: str
+    grid: tuple[float, ...]
+    folds: int
+    used: int | None = None  # of the folds; None is all
 
 
 class NeuralLearner(Learner):
@@ -31,44 +47,84 @@ class NeuralLearner(Learner):
 
     def fit(self, log: Log) -> Self:
         """Learn from the log, and return this model."""
-        carry_out(self._fit_plan(log))
+        carry_out(self.fit_plan(log))
         return self
 
-    def _fit_plan(self, log: Log, rows: np.ndarray | None = None) -> Plan[None]:
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        nested = vars(self.training or Training()) if deep and isinstance(self.training, Training | None) else {}
+        return super().get_params(deep) | {f"training__{name}": value for name, value in nested.items()}
+
+    def set_params(self, **params: Any) -> Self:
+        """A `Training` may be shared, so `training__epochs` and the like make a changed copy."""
+        nested = {
+            key.removeprefix("training__"): params.pop(key) for key in list(params) if key.startswith("training__")
+        }
+        super().set_params(**params)
+        for name in nested:
+            check_choice("What follows training__", name, SETTINGS)
+        if nested:
+            self.training = replace(self.training or Training(), **nested)
+        return self
+
+    def fit_plan(self, log: Log, rows: np.ndarray | None = None) -> Plan[None]:
+        """The fit as a plan, for `fit_many` to merge with others."""
         self._forget()
         self._remember(log)
         if not isinstance(self.training, Training | None):
             raise ValueError(f"training must be a Training, not {self.training!r}.")
+        if rows is None and self.training and not (self.training.scale_features or self.training.network):
+            _warn_of_large(log.features)
         self._seed = seed_from(self.random_state)
         self._stages: list[pd.DataFrame] = []
-        self._checkpoints: dict[int, Network] = {}
-        yield from self._plan(log, np.arange(len(log)) if rows is None else rows)
+        self._checkpoints: dict[int, AnyNetwork] = {}
+        log, rows = self._prepared(log), np.arange(len(log)) if rows is None else rows
+        if search := self._search():
+            setattr(self, f"{search.name}_", (yield from self._choose(search, log, rows)))
+        yield from self._plan(log, rows)
         self.history_ = pd.concat(self._stages, ignore_index=True) if self._stages else pd.DataFrame()
         self._fitted = True
 
+    def _prepared(self, log: Log) -> Log:
+        return log
+
+    def _training(self) -> Training:
+        return self.training or Training()
+
+    def _search(self) -> Search | None:
+        return None
+
+    def _loss(self, log: Log, rows: np.ndarray) -> Loss:
+        raise NotImplementedError
+
     def _plan(self, log: Log, rows: np.ndarray) -> Plan[None]:
-        raise NotImplementedError
+        yield from self._train(log, rows, self._loss(log, rows))
 
-    def _validation_loss(self, log: Log, rows: np.ndarray) -> float:
-        raise NotImplementedError
-
-    def _train(
-        self,
-        log: Log,
-        rows: np.ndarray,
-        loss: Loss,
-        columns: dict[str, np.ndarray],
-        outputs: int,
-        **more: Any,
-    ) -> Plan[None]:
+    def _train(self, log: Log, rows: np.ndarray, loss: Loss, **more: Any) -> Plan[None]:
         """Train one network and make it this model's."""
-        training = more.pop("training", self.training or Training())
-        job = Job(log.features, rows, columns, outputs, loss, training, self._seed, **more)
+        training, predicts = more.pop("training", self._training()), isinstance(self, OutcomeModel)
+        later_classes = np.arange(1, len(log.classes) if predicts else 2)
+        columns = {
+            "action": log.action_index.reshape(-1, 1, 1).astype(np.int64),
+            "outcome": (log.class_index[:, None] == later_classes)[..., None].astype(np.float32),
+        }
+        for name, values in (({"weight": np.ones(len(log))} if predicts else {}) | loss.columns).items():
+            columns[name] = values[:, None] if values.ndim == 1 else values
+        loss, outputs = replace(loss, columns=columns), len(log.actions) * len(later_classes)
+        job = Job(log.features, rows, outputs, loss, training, self._seed, watch_outcomes=predicts, **more)
         [trained] = yield [job]
+        name, last = type(self).__name__, trained.losses[-1]
         if trained.diverged:
+            own = loss.written_out is None
+            hint = " Or look in the loss for a mean of no rows, or a logarithm or root of 0." if own else ""
             raise DivergenceError(
-                f"{type(self).__name__}'s loss diverged in epoch {len(trained.losses)} ({trained.losses[-1]:.3g}). "
-                f"Lower learning_rate from {training.learning_rate}, or scale the features."
+                f"{name}'s loss diverged in epoch {len(trained.losses)}: it or its gradient gave "
+                f"{'NaN' if np.isnan(last) else format(last, '.3g')}. "
+                f"Lower learning_rate from {training.learning_rate}, or scale the features.{hint}"
+            )
+        if trained.inert:
+            raise ValueError(
+                f"{name}'s loss does not depend on the logits: their gradient was 0 for a whole epoch. "
+                "Look for detach(), rounding, or a mask that keeps no row."
             )
         self._record(trained, job.stage)
 
@@ -82,16 +138,9 @@ class NeuralLearner(Learner):
         self._checkpoints |= {before + epoch: network for epoch, network in trained.checkpoints.items()}
         self._network = trained.network
 
-    def _choose(
-        self,
-        name: str,
-        grid: tuple[float, ...],
-        log: Log,
-        rows: np.ndarray,
-        folds: int,
-        used: int | None = None,
-    ) -> Plan[float]:
-        """The parameter `name` if it is a number. Else the value with the best loss on held-out logged rows."""
+    def _choose(self, search: Search, log: Log, rows: np.ndarray) -> Plan[float]:
+        """The parameter itself if it is a number. Else the value with the best score on held-out logged rows."""
+        name, grid, folds, used = search
         setting = getattr(self, name)
         if not (isinstance(setting, str) and setting == "auto"):
             grid = tuple(setting) if np.ndim(setting) else (setting,)
@@ -118,36 +167,31 @@ class NeuralLearner(Learner):
     def _trial(self, setting: dict[str, float], log: Log, train: np.ndarray, held: np.ndarray) -> Plan[float]:
         model = clone(self).set_params(random_state=self._seed, **setting)
         try:
-            yield from model._fit_plan(log, train)
+            yield from model.fit_plan(log, train)
         except DivergenceError:
             return np.inf
-        return model._validation_loss(log, held)
+        return -model.score(log[held])
 
 
 class NeuralOutcomeModel(OutcomeModel, NeuralLearner):
-    def _train_outcomes(
-        self, log: Log, rows: np.ndarray, loss: Loss, extra: dict[str, np.ndarray] | None = None, **more: Any
-    ) -> Plan[None]:
-        later_classes = np.arange(1, len(log.classes))
-        columns = {
-            "action": log.action_index.reshape(-1, 1, 1).astype(np.int64),
-            "outcome": (log.class_index[:, None] == later_classes)[..., None].astype(np.float32),
-            "weight": np.ones((len(log), 1, 1), dtype=np.float32),
-        }
-        outputs = len(log.actions) * len(later_classes)
-        yield from self._train(log, rows, loss, columns | (extra or {}), outputs, **more)
-
-    def _train_factual(
-        self, log: Log, rows: np.ndarray, extra: dict[str, np.ndarray] | None = None, **more: Any
-    ) -> Plan[None]:
-        yield from self._train_outcomes(log, rows, FactualLoss(len(log.actions)), extra, **more)
-
-    def _proba(self, features: Matrix) -> np.ndarray:
-        logits = self._network.logits(features).reshape(-1, len(self.classes_) - 1, len(self.actions_))
+    def _proba(self, features: Matrix, network: AnyNetwork | None = None) -> np.ndarray:
+        logits = (network or self._network).logits(features).reshape(-1, len(self.classes_) - 1, len(self.actions_))
         return softmax(np.pad(logits, [(0, 0), (1, 0), (0, 0)]), axis=1).swapaxes(1, 2)
 
     def staged_predict_proba(self, context: Any) -> Iterator[tuple[int, np.ndarray]]:
         """Yield (epoch, probabilities) for each epoch in ``Training.checkpoints`` that was reached."""
-        features, earlier = self._encode(context), copy.copy(self)
-        for epoch, earlier._network in self._checkpoints.items():
-            yield epoch, uncertain(earlier._proba(features))
+        features = self._encode(context)
+        for epoch, network in self._checkpoints.items():
+            yield epoch, uncertain(self._proba(features, network))
+
+
+def _warn_of_large(features: Matrix) -> None:
+    squares = features.power(2) if sparse.issparse(features) else np.square(features)
+    size = float(squares.mean(axis=0).max()) ** 0.5
+    if size > LARGE_FEATURE:
+        warnings.warn(
+            f"The features are not scaled, and one is typically as large as {size:.3g}. The network may then predict "
+            "the same for every row. Give the Training scale_features=True.",
+            LogWarning,
+            stacklevel=2,
+        )

@@ -59,8 +59,8 @@ def fit_many(models: Iterable[Model], logs: Log | LabelSetLog | Sequence[Any]) -
         raise ValueError("The same model object is listed twice. Make one for each fit.")
     plans = []
     for model, log in zip(learners, logs, strict=True):
-        if hasattr(model, "_fit_plan"):
-            plans.append(model._fit_plan(log))
+        if hasattr(model, "fit_plan"):
+            plans.append(model.fit_plan(log))
         else:
             model.fit(log)
     carry_out(together(plans))

@@ -1,6 +1,8 @@
 """POEM: Counterfactual Risk Minimization over linear policies."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from itertools import product
 from typing import Any, Self
 
@@ -8,23 +10,24 @@ import numpy as np
 import pandas as pd
 import torch
 from scipy import sparse
-from scipy.special import expit, softmax
+from scipy.special import expit, log_expit, softmax
 
 from cst_lib.checks import check_choice, check_count, check_number, seed_from
 from cst_lib.engine.training import resolve_device
 from cst_lib.features import Matrix, Scaler
 from cst_lib.learners import crm_solvers
-from cst_lib.learners.base import Learner
-from cst_lib.learners.crm_objective import Risk
+from cst_lib.learners.base import PolicyLearner
+from cst_lib.learners.crm_objective import Risk, own_risk
 from cst_lib.learners.linear_policy import LoggedActions, distinct_rows, with_constant
 from cst_lib.log import LabelSetLog, Log
+from cst_lib.progress import progress
 from cst_lib.propensity import splits, with_propensity
 
 PENALTY_SHARES = 10.0 ** np.arange(-6, 1)  # of the penalty at which the logger's own objective is 0
 CAUTION = 2.0  # standard errors added to a candidate's held-out loss
 
 
-class POEM(Learner):
+class POEM(PolicyLearner):
     """Minimises clipped importance-weighted loss + variance_penalty x its standard error + l2 x squared weights.
 
     On a `Log` the policy is a softmax over actions, and the loss is minus the payoff. On a `LabelSetLog`
@@ -39,6 +42,10 @@ class POEM(Learner):
         "auto" is a list of seven, scaled to the log.
     self_normalized : bool
         Train on the self-normalised estimate (Norm-POEM).
+    objective : function or list of functions, optional
+        ``objective(weight, loss)`` returns a scalar tensor for L-BFGS to minimise, in place of the penalised estimate.
+        It gets the unclipped importance weights and the shifted losses, each (rows,). A list is validated as
+        penalties are.
     l2 : number or list of numbers
     clip : float, optional
         The largest weight. The default is at least e: for label sets the 90th over the 10th percentile of the
@@ -53,11 +60,19 @@ class POEM(Learner):
     Attributes
     ----------
     variance_penalty_, l2_, clip_ : float
+    objective_ : function
+        The one that was kept. It takes the place of ``variance_penalty_``.
+    coef_ : array of shape (features + 1, actions or labels)
+        The weights on the rescaled features, and then the intercepts.
     mean_weight_ : float
         The mean unclipped weight on the training rows. Far from 1, the policy has overfitted the propensities.
     validation_ : DataFrame
         Each candidate's held-out loss and effective sample size, if rows were held out.
+    chosen_ : int
+        The row of ``validation_`` that was kept.
     """
+
+    objective: Any = None  # pickles of version 0.1 have none of their own
 
     def __init__(
         self,
@@ -65,6 +80,7 @@ class POEM(Learner):
         variance_penalty: Any = "auto",
         self_normalized: bool = False,
         *,
+        objective: Any = None,
         l2: Any = 0.0,
         clip: float | None = None,
         loss_shift: float | None = None,
@@ -75,6 +91,7 @@ class POEM(Learner):
         self.solver = solver
         self.variance_penalty = variance_penalty
         self.self_normalized = self_normalized
+        self.objective = objective
         self.l2 = l2
         self.clip = clip
         self.loss_shift = loss_shift
@@ -92,12 +109,14 @@ class POEM(Learner):
         self._scaler = _shrinking(contexts)
         contexts = with_constant(self._scaler(contexts))
 
-        validates = isinstance(self.variance_penalty, str) or np.ndim(self.variance_penalty) or np.ndim(self.l2)
+        varied = self.variance_penalty if self.objective is None else self.objective
+        validates = isinstance(varied, str) or np.ndim(varied) or np.ndim(self.l2)
         train, held = splits(np.arange(len(log)), 4, seed)[0] if validates else (np.arange(len(log)), None)
         shift = loss[train].max() if self.loss_shift is None else self.loss_shift
         rare, common = np.percentile(propensity[train], [10, 90])
         self.clip_ = float(self.clip or max(math.e, (common if self._label_sets else 1) / rare))
-        settings = list(product(self._penalties(loss[train] - shift), np.atleast_1d(self.l2).tolist()))
+        choices = self._objectives() or self._penalties(loss[train] - shift)
+        self._settings = list(product(choices, np.atleast_1d(self.l2).tolist()))
 
         def part(rows: np.ndarray, clip: float, self_normalized: bool) -> tuple[LoggedActions, Risk]:
             columns = (torch.tensor(v[rows, None], device=device) for v in (loss - shift, np.log(propensity)))
@@ -105,20 +124,40 @@ class POEM(Learner):
             return actions, Risk(next(columns), next(columns), clip, self_normalized)
 
         actions, risk = part(train, self.clip_, self.self_normalized)
-        candidates = self._solve(actions, risk, settings, seed)
+        candidates = self._solve(actions, risk, self._settings, seed)
         best = 0
         if held is not None:
             held_actions, held_risk = part(held, np.inf, self_normalized=True)
             scores = _validate(held_risk, held_actions.log_policy(candidates), shift)
-            self.validation_ = pd.DataFrame(settings, columns=["variance_penalty", "l2"]).assign(**scores)
+            names = ["variance_penalty" if self.objective is None else "objective", "l2"]
+            self.validation_ = pd.DataFrame(self._settings, columns=names).assign(**scores)
             best = int(np.nan_to_num(scores["cautious_loss"], nan=np.inf).argmin())
-        self.variance_penalty_, self.l2_ = settings[best]
-        self._candidates, self._chosen = candidates.cpu().numpy(), best
-        if not np.isfinite(self._candidates[:, best]).all():
-            raise ValueError("POEM's objective diverged. Lower `clip`, or raise `l2`.")
-        self.mean_weight_ = float((actions.log_policy(candidates[:, [best]]) - risk.log_propensity).exp().mean())
-        self._fitted = True
+        self._candidates = candidates.cpu().numpy()
+        self._mean_weights = (actions.log_policy(candidates) - risk.log_propensity).exp().mean(0).tolist()
+        return self.choose(best)
+
+    def choose(self, candidate: int) -> Self:
+        """Switch to the policy in another row of ``validation_``, and return this model."""
+        check_choice("candidate", candidate, range(self._candidates.shape[1]))
+        if not np.isfinite(self._candidates[:, candidate]).all():
+            raise ValueError("POEM's objective diverged to NaN or infinity. Lower `clip`, or raise `l2`.")
+        setting, self.l2_ = self._settings[candidate]
+        setattr(self, "variance_penalty_" if self.objective is None else "objective_", setting)
+        self._chosen, self.mean_weight_, self._fitted = candidate, self._mean_weights[candidate], True
         return self
+
+    @property
+    def chosen_(self) -> int:
+        return self._chosen
+
+    @property
+    def coef_(self) -> np.ndarray:
+        return self._candidates[:, self._chosen].astype(float)
+
+    def _objectives(self) -> list[Callable[..., torch.Tensor]]:
+        if self.objective is None:
+            return []
+        return list(self.objective) if isinstance(self.objective, list | tuple) else [self.objective]
 
     def _check_settings(self) -> None:
         check_choice("solver", self.solver, ["lbfgs", "adagrad"])
@@ -128,6 +167,15 @@ class POEM(Learner):
             if (name, values) != ("variance_penalty", ["auto"]):
                 for value in values or [values]:
                     check_number(name, value)
+        if self.objective is not None:
+            if not self._objectives() or not all(map(callable, self._objectives())):
+                raise ValueError(
+                    f"objective must be a function of (weight, loss) or a list of them, not {self.objective!r}."
+                )
+            unused = {"solver": "lbfgs", "variance_penalty": "auto", "self_normalized": False, "clip": None}
+            for name, default in unused.items():
+                if not np.array_equal(getattr(self, name), default):  # type: ignore[arg-type]
+                    raise ValueError(f"{name} does not apply to an objective of your own. Leave it at {default!r}.")
         if self.clip not in (None, np.inf):
             check_number("clip", self.clip, above=True)
         if self.loss_shift is not None:
@@ -156,21 +204,36 @@ class POEM(Learner):
 
     def _solve(self, actions: LoggedActions, risk: Risk, settings: list[Any], seed: int) -> torch.Tensor:
         if self.solver == "lbfgs":
-            return crm_solvers.lbfgs(actions, risk, settings, self.max_iter or 200)
+            fits = []
+            for setting, l2 in progress(settings, "Candidate policies"):
+                value = partial(own_risk, setting, risk) if callable(setting) else partial(risk, penalty=setting)
+                fits.append(crm_solvers.lbfgs(actions, value, l2, self.max_iter or 200))
+            return torch.cat(fits, dim=1)
         batches = self.max_iter or max(1000, 2 * -(-len(actions.index) // crm_solvers.BATCH_ROWS))
         return crm_solvers.adagrad(actions, risk, settings, batches, np.random.default_rng(seed))
 
+    def _logits(self, features: Matrix) -> np.ndarray:
+        return self._scaler(features) @ self.coef_[:-1] + self.coef_[-1]
+
     def policy(self, context: Any) -> np.ndarray:
         """The probability of each action, (rows, actions), or of each label, (rows, labels)."""
-        features = self._encode(context)
-        weights = self._candidates[:, self._chosen].astype(float)
-        logits = self._scaler(features) @ weights[:-1] + weights[-1]
+        logits = self._logits(self._encode(context))
         return expit(logits) if self._label_sets else softmax(logits, axis=1)
 
     def recommend(self, context: Any) -> np.ndarray:
         """The likeliest action for each row, or the likeliest label set as (rows, labels) of 0 and 1."""
         policy = self.policy(context)
         return (policy > 0.5).astype(int) if self._label_sets else self._best(policy)
+
+    def score(self, log: Any) -> float:
+        """The self-normalised estimate of the policy's payoff, or for label sets of minus its loss."""
+        if not getattr(self, "_label_sets", False):
+            return super().score(log)
+        if not isinstance(log, LabelSetLog) or log.action.shape[1] != self.coef_.shape[1]:
+            raise ValueError(f"This POEM is scored on a LabelSetLog with {self.coef_.shape[1]} labels, not on {log!r}.")
+        logits = self._logits(self._encode(log.context))
+        log_policy = log_expit(np.where(log.action, logits, -logits)).sum(axis=1)
+        return float(-softmax(log_policy - np.log(log.propensity)) @ log.loss)
 
 
 def _validate(risk: Risk, log_policy: torch.Tensor, shift: float) -> dict[str, np.ndarray]:

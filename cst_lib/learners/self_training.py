@@ -9,15 +9,16 @@ from scipy import sparse
 from sklearn.base import clone
 
 from cst_lib.checks import check_choice, check_count, check_number
-from cst_lib.engine.job import stream
+from cst_lib.engine.job import AnyNetwork, stream
+from cst_lib.engine.loss import Loss
 from cst_lib.engine.training import Training
 from cst_lib.features import Matrix
-from cst_lib.learners.base import OutcomeModel
+from cst_lib.learners.base import checked_proba, is_outcome_model
 from cst_lib.learners.cell_classifier import CellClassifier
-from cst_lib.learners.direct import DirectMethod, UniformDM
+from cst_lib.learners.direct import DirectMethod, UniformDM, factual_loss
 from cst_lib.learners.hsic import HSIC
-from cst_lib.learners.imputation import IMPUTATIONS, SelfTrainingLoss, impute
-from cst_lib.learners.neural import NeuralLearner, NeuralOutcomeModel
+from cst_lib.learners.imputation import IMPUTATIONS, consistent_self_training_loss, pseudo_labels, self_training_loss
+from cst_lib.learners.neural import NeuralLearner, NeuralOutcomeModel, Search
 from cst_lib.learners.plans import Plan
 from cst_lib.log import Log
 
@@ -61,6 +62,8 @@ class CST(NeuralOutcomeModel):
     consistency_ : float
     """
 
+    consistency_: float
+
     def __init__(
         self,
         imputation: str = "random",
@@ -86,14 +89,23 @@ class CST(NeuralOutcomeModel):
         self.training = training
         self.random_state = random_state
 
+    def _search(self) -> Search:
+        return Search("consistency", CONSISTENCY_WEIGHTS, folds=5, used=1)
+
+    def _loss(self, log: Log, rows: np.ndarray, labels: np.ndarray | None = None) -> Loss:
+        columns, settings = {} if labels is None else {"labels": labels}, {"imputation": self.imputation}
+        draws = len(log.actions) if labels is None and self.imputation == "random" else 0
+        if not self.consistency_:
+            return Loss(self_training_loss, columns, settings, draws)
+        columns["consistency"] = np.full(len(log), self.consistency_)
+        return Loss(consistent_self_training_loss, columns, settings, draws + log.features.shape[1])
+
     def _plan(self, log: Log, rows: np.ndarray) -> Plan[None]:
-        in_rounds = self._check_settings(log)
         self._classifier: CellClassifier | None = None
         self.changes_: list[float] = []
         self.converged_: bool | None = None
-        self.consistency_ = yield from self._choose("consistency", CONSISTENCY_WEIGHTS, log, rows, folds=5, used=1)
-        if not in_rounds:
-            yield from self._self_train(log, rows, self.imputation, {})
+        if self.schedule != "round" and self.teacher is None and self.estimator is None:
+            yield from self._train(log, rows, self._loss(log, rows))
             return
         proba = yield from self._first_guess(log, rows)
         for number in range(1, self.max_rounds + 1):
@@ -104,45 +116,42 @@ class CST(NeuralOutcomeModel):
             if self.converged_:
                 break
 
-    def _check_settings(self, log: Log) -> bool:
-        """Whether to train in rounds."""
+    def _prepared(self, log: Log) -> Log:
         check_choice("imputation", self.imputation, IMPUTATIONS)
         check_choice("schedule", self.schedule, [None, "step", "round"])
         check_count("max_rounds", self.max_rounds, least=0 if self.teacher is None else 1)
         check_number("tol", self.tol)
         if self.round_epochs is not None:
             check_count("round_epochs", self.round_epochs)
-        if not isinstance(self.teacher, OutcomeModel | None):
+        if self.teacher is not None and not is_outcome_model(self.teacher):
             check_choice("teacher, unless it is an outcome model,", self.teacher, list(TEACHERS))
         needs_rounds = self.teacher is not None or self.estimator is not None
         if needs_rounds and self.schedule == "step":
             raise ValueError("A teacher or an estimator needs schedule='round'.")
         if np.any(self.consistency != 0) and (self.estimator is not None or sparse.issparse(log.features)):
             raise ValueError("The consistency loss needs a network and a dense context.")
-        return needs_rounds or self.schedule == "round"
+        return log
 
     def _first_guess(self, log: Log, rows: np.ndarray) -> Plan[np.ndarray]:
         if self.teacher is None:
             if self.estimator is None:
-                yield from self._train_factual(log, rows)
+                yield from self._train(log, rows, Loss(factual_loss))
             else:
                 self._classifier = CellClassifier(self.estimator, self._seed).fit(log, rows)
             return self._proba(log.features)
-        teacher = TEACHERS[self.teacher]() if isinstance(self.teacher, str) else clone(self.teacher)
-        if teacher.random_state is None:
+        teacher = TEACHERS[self.teacher]() if isinstance(self.teacher, str) else clone(self.teacher, safe=False)
+        if getattr(teacher, "random_state", 0) is None:
             teacher.random_state = self._seed
         if isinstance(teacher, NeuralLearner):
             teacher.training = teacher.training or self.training
-            yield from teacher._fit_plan(log, rows)
+            yield from teacher.fit_plan(log, rows)
         else:
             teacher.fit(log[rows])
-        return teacher._proba(log.features)
+        return checked_proba(teacher, log.context, log)
 
     def _pseudo_labels(self, proba: np.ndarray, number: int) -> np.ndarray:
-        """(rows, classes - 1, actions), from probabilities of shape (rows, actions, classes)."""
-        uniform = torch.from_numpy(stream(self._seed, "labels", number).random(proba.shape[:2]))
-        later_classes = torch.from_numpy(proba[..., 1:]).mT
-        return impute(later_classes[..., None], self.imputation, uniform[..., None])[..., 0].numpy()
+        uniform = stream(self._seed, "labels", number).random(proba.shape[:2])
+        return pseudo_labels(torch.tensor(proba), self.imputation, torch.tensor(uniform)).numpy()
 
     def _retrain(self, log: Log, rows: np.ndarray, labels: np.ndarray, number: int) -> Plan[None]:
         if self.estimator is not None:
@@ -151,15 +160,7 @@ class CST(NeuralOutcomeModel):
         training = self.training or Training()
         training = replace(training, epochs=self.round_epochs or training.epochs)
         start = self._network if self.teacher is None else None
-        yield from self._self_train(log, rows, None, {"labels": labels}, stage=number, start=start, training=training)
+        yield from self._train(log, rows, self._loss(log, rows, labels), stage=number, start=start, training=training)
 
-    def _self_train(
-        self, log: Log, rows: np.ndarray, imputation: str | None, columns: dict[str, np.ndarray], **more: Any
-    ) -> Plan[None]:
-        if self.consistency_:
-            columns = columns | {"consistency": np.full((len(log), 1, 1), self.consistency_)}
-        loss = SelfTrainingLoss(len(log.actions), imputation, log.features.shape[1] if self.consistency_ else 0)
-        yield from self._train_outcomes(log, rows, loss, columns, **more)
-
-    def _proba(self, features: Matrix) -> np.ndarray:
-        return self._classifier.proba(features) if self._classifier else super()._proba(features)
+    def _proba(self, features: Matrix, network: AnyNetwork | None = None) -> np.ndarray:
+        return self._classifier.proba(features) if self._classifier else super()._proba(features, network)

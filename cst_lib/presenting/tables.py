@@ -1,10 +1,13 @@
 """Summaries of result rows. Errors are standard errors over seeds, and intervals are Student's at 95%."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import stats
+
+from cst_lib.checks import nearest
 
 NAMES = {
     "yeast": "Yeast",
@@ -15,11 +18,36 @@ NAMES = {
     "lyrl": "LYRL",
 }
 STANDS_FOR = {"tmc-500": "tmc", "rcv1-subset": "lyrl"}
+METRICS = {
+    "hamming": "Hamming loss",
+    "soft_margin": "Soft-margin loss",
+    "reward": "Reward",
+    "expected_reward": "Expected reward",
+    "share": "Reward, % of the oracle's",
+}
+
+
+def methods_in(rows: pd.DataFrame, metric: str, among: Sequence[str] | None = None) -> list[str]:
+    """Those that have the metric, in the order of `among` or else of the rows."""
+    present = rows.loc[rows["metric"] == metric, "method"].unique().tolist()
+    return present if among is None else [method for method in among if method in present]
+
+
+def checked_methods(
+    rows: pd.DataFrame, metric: str, methods: Sequence[str] | None, against: str | None = None
+) -> list[str]:
+    """The methods to show, other than `against`. A name that no row has is an error, unless there are no rows."""
+    chosen = methods_in(rows, metric) if methods is None else [methods] if isinstance(methods, str) else list(methods)
+    if len(rows) and (chosen or methods is None):
+        for column, name in [("metric", metric), *(("method", m) for m in [*chosen, against] if m is not None)]:
+            if name not in set(rows[column]):
+                raise ValueError(f"The results have no {column} {name!r}. {nearest(name, rows[column].unique())}")
+    return [method for method in chosen if method != against]
 
 
 def datasets_in(rows: pd.DataFrame) -> list[str]:
-    present = set(rows["dataset"])
-    return sorted(present - set(NAMES)) + [name for name in NAMES if name in present]
+    present = dict.fromkeys(rows["dataset"])
+    return [name for name in present if name not in NAMES] + [name for name in NAMES if name in present]
 
 
 def values(
@@ -72,37 +100,61 @@ def _cell(value: float, error: float, digits: int, sign: str = "") -> str:
 
 
 def table(
-    rows: pd.DataFrame, metric: str, methods: Sequence[str], digits: int = 3, paper: pd.DataFrame | None = None
+    rows: pd.DataFrame,
+    metric: str,
+    methods: Sequence[str] | None = None,
+    digits: int = 3,
+    paper: pd.DataFrame | None = None,
 ) -> pd.DataFrame:
-    """Mean ± standard error. With `paper`, its cell stands under each of ours."""
+    """Each method's mean ± standard error over the seeds, with a column for each data set.
+
+    Steps are averaged over. With `paper`, its cell stands under each of ours.
+    """
     datasets, lines = datasets_in(rows), {}
-    for method in methods:
+    for method in checked_methods(rows, metric, methods):
         samples = [values(rows, metric, method, dataset) for dataset in datasets]
         lines[method, "ours"] = [_cell(sample.mean(), sample.sem(), digits) for sample in samples]
         if paper is not None and any(cells := [_cell(*printed(paper, metric, method, d), digits) for d in datasets]):
             lines[method, "paper"] = cells
-    frame = pd.DataFrame(list(lines.values()), pd.MultiIndex.from_tuples(lines), [NAMES.get(d, d) for d in datasets])
+    frame = pd.DataFrame(
+        list(lines.values()), pd.MultiIndex.from_tuples(lines, names=[None, None]), [NAMES.get(d, d) for d in datasets]
+    )
     return frame.droplevel(1) if paper is None else frame
 
 
-def differences(rows: pd.DataFrame, metric: str, methods: Sequence[str], against: str, digits: int = 3) -> pd.DataFrame:
+def differences(
+    rows: pd.DataFrame, metric: str, methods: Sequence[str] | None = None, against: str = "DM", digits: int = 3
+) -> pd.DataFrame:
     """The mean paired difference ± half its interval, starred where a paired t-test gives p < 0.05."""
 
     def cell(method: str, dataset: str) -> str:
         gaps = paired(rows, metric, method, against, dataset)
         return _cell(gaps.mean(), margin(gaps), digits, "+") + " *" * bool(abs(gaps.mean()) > margin(gaps))
 
-    others = [method for method in methods if method != against]
+    others = checked_methods(rows, metric, methods, against)
     columns = {NAMES.get(d, d): [cell(method, d) for method in others] for d in datasets_in(rows)}
     return pd.DataFrame(columns, others).rename_axis(columns=f"minus {against}")
 
 
-def by_step(rows: pd.DataFrame, metric: str, methods: Sequence[str], digits: int = 3, every: int = 1) -> pd.DataFrame:
-    """The means behind a plot of curves."""
+def by_step(
+    rows: pd.DataFrame, metric: str, methods: Sequence[str] | None = None, digits: int = 3, every: int = 1
+) -> pd.DataFrame:
+    """The means behind a plot of curves, at every `every`-th step."""
+    methods = checked_methods(rows, metric, methods)
     chosen = rows[(rows["metric"] == metric) & rows["method"].isin(methods)].replace({"dataset": NAMES})
     means = chosen.pivot_table(index=["dataset", "method"], columns="step", values="value").rename(
         columns="{:g}".format
     )
+    if means.empty:
+        return means
     return (
         means.iloc[:, ::-every].iloc[:, ::-1].map(lambda value: _cell(value, np.nan, digits)).rename_axis([None, None])
     )
+
+
+def to_latex(frame: pd.DataFrame, **options: Any) -> str:
+    """A table as LaTeX source, which needs the package booktabs. `options` go to ``DataFrame.to_latex``."""
+    text = frame.to_latex(
+        **{"escape": True, "column_format": "l" * frame.index.nlevels + "r" * frame.shape[1]} | options
+    )
+    return text.replace("±", r"$\pm$").replace("−", "$-$")

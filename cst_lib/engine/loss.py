@@ -1,0 +1,107 @@
+"""A loss is a formula in plain PyTorch. Autograd gives its gradient, unless that very formula has one written out."""
+
+import inspect
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from cst_lib.engine.network import Batch, Pass, Stack, last_hidden, seed_torch
+
+Formula = Callable[..., Tensor]
+Step = tuple[Tensor, list[Pass]]  # each replica's loss, and the passes whose gradients sum to its gradient
+_WRITTEN_OUT: dict[int, Callable[..., Step]] = {}
+
+
+def gradient_of(formula: Formula) -> Callable[[Callable[..., Step]], Callable[..., Step]]:
+    """Mark `function(stack, batch, **settings)` as a faster way to do what autograd does with `formula`."""
+    return lambda function: _WRITTEN_OUT.setdefault(id(formula), function)
+
+
+def parameter_names(function: Callable[..., Any]) -> set[str]:
+    return set(inspect.signature(getattr(function, "forward", function)).parameters)
+
+
+@dataclass(frozen=True, eq=False)
+class Loss:
+    """`formula(logits, action, outcome, **settings)`, also given "hidden", "uniform" and any column that it names."""
+
+    formula: Formula
+    columns: dict[str, np.ndarray] = field(default_factory=dict)  # each (all rows, ...), and free to differ in a stack
+    settings: dict[str, Any] = field(default_factory=dict)
+    draws: int = 0  # how many uniform numbers each row needs at each step
+    names: frozenset[str] | None = None  # what the formula is given by name, if not all that it can take
+
+    @property
+    def written_out(self) -> Callable[..., Step] | None:
+        return _WRITTEN_OUT.get(id(self.formula))
+
+    def kind(self) -> Hashable:
+        """Losses of one kind can share a stack."""
+        shapes = tuple((name, values.shape[1:]) for name, values in self.columns.items())
+        return self.written_out, tuple(self.settings.items()), self.draws, shapes
+
+    def wants(self) -> frozenset[str]:
+        return frozenset(parameter_names(self.formula) - {"action", "outcome"}) if self.names is None else self.names
+
+
+def scalar(value: Any, who: str) -> Tensor:
+    if not isinstance(value, Tensor):
+        raise ValueError(f"{who} must return a scalar tensor, not {type(value).__name__}. Leave out .item() and NumPy.")
+    if value.numel() != 1:
+        raise ValueError(f"{who} must return a scalar, not a tensor of shape {tuple(value.shape)}. Take its mean.")
+    return value.reshape(()) if value.ndim else value
+
+
+class Autograd:
+    """Calls each replica's formula on its own rows, and differentiates back to where it meets the network."""
+
+    def __init__(self, losses: Sequence[Loss]) -> None:
+        self.losses, self.wanted = losses, [loss.wants() for loss in losses]
+        self.all_wanted = frozenset().union(*self.wanted)
+        self.reach: Tensor | float = 0.0  # the sum of each replica's absolute gradients so far
+
+    def __call__(self, stack: Stack, batch: Batch) -> Step:
+        activations = stack.forward(batch)
+        ends = self._ends(activations, batch)
+        with torch.enable_grad():
+            leaves = [[part.requires_grad_() for part in end] for end in ends]
+            values, flat = self._values(leaves, batch), sum(leaves, [])
+            total = values.sum().requires_grad_()  # a mask may leave a batch with nothing to learn from
+            found = torch.autograd.grad(total, flat, materialize_grads=True)
+        gradients = [torch.stack(found[k : k + len(values)]) for k in range(0, len(found), len(values))]
+        self.reach = self.reach + gradients[0].abs().flatten(1).sum(1)
+        logit_gradient = gradients[0][..., 1:].mT.flatten(2) if gradients[0].ndim == 4 else gradients[0]
+        return values.detach(), [Pass(activations, *(g.mT.contiguous() for g in (logit_gradient, *gradients[1:])))]
+
+    def values(self, activations: list[Any], batch: Batch) -> Tensor:
+        return self._values(self._ends(activations, batch), batch)
+
+    def _ends(self, activations: list[Any], batch: Batch) -> list[Sequence[Tensor]]:
+        """Each replica's logits and, if wanted, its last hidden layer, with the rows first."""
+        logits, later_classes = activations[-1].mT, batch.columns["outcome"].shape[1]
+        if later_classes > 1:
+            logits = functional.pad(logits.unflatten(2, (later_classes, -1)).mT, (1, 0))
+        return [logits.unbind(), *([last_hidden(activations).mT.unbind()] if "hidden" in self.all_wanted else [])]
+
+    def _values(self, ends: Sequence[Sequence[Tensor]], batch: Batch) -> Tensor:
+        columns = {name: batch.columns[name].movedim(-1, 1) for name in self.all_wanted & set(batch.columns)}
+        columns = {name: values if name == "uniform" else values.squeeze(2) for name, values in columns.items()}
+        later = batch.columns["outcome"][:, :, 0]
+        columns["outcome"] = later[:, 0] if later.shape[1] == 1 else (later.argmax(1) + 1) * later.any(1)
+        columns["action"] = batch.columns["action"].flatten(1)
+        values = []
+        for replica, (loss, wanted, size) in enumerate(zip(self.losses, self.wanted, batch.sizes, strict=True)):
+            given = {name: column[replica, :size] for name, column in columns.items()}
+            for name, end in zip(("logits", "hidden"), ends, strict=False):
+                part = end[replica] if size == batch.share.shape[2] else end[replica][:size]
+                given[name] = part.clone(memory_format=torch.contiguous_format)  # to be changed in place, or viewed
+            first = [given.pop(name) for name in ("logits", "action", "outcome")]
+            seed_torch(batch.seeds[replica] + 1, batch.share.device)
+            value = loss.formula(*first, **{name: given[name] for name in wanted & set(given)}, **loss.settings)
+            values.append(scalar(value, "The loss").to(batch.share))
+        return torch.stack(values)

@@ -1,0 +1,188 @@
+"""An experiment is a call: some models, on some data sets, for some seeds."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import partial
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from sklearn.base import clone
+
+from cst_lib.checks import check_choice, check_count
+from cst_lib.datasets.named import check_dataset, make_problem
+from cst_lib.datasets.pricing import PRICING, PRICING_ROWS
+from cst_lib.engine.loss import parameter_names
+from cst_lib.engine.training import Training
+from cst_lib.experiments.describe import describe
+from cst_lib.experiments.metrics import YARDSTICKS, score, score_fit
+from cst_lib.experiments.runner import Cache
+from cst_lib.experiments.task import Row, Task, rows_of
+from cst_lib.learners.neural import NeuralLearner
+from cst_lib.learners.plans import fit_many
+
+
+def compare(
+    models: Mapping[Any, Any] | Callable[[str], Mapping[Any, Any]],
+    datasets: Iterable[str] | Mapping[Any, Any],
+    seeds: Iterable[int] = range(5),
+    rows: int | None = None,
+    *,
+    feedback: str = "single",
+    measure: Callable[[Any, Any], Mapping[str, Any]] | None = None,
+    store: Any = None,
+    jobs: int | None = 1,
+    device: str | None = None,
+) -> pd.DataFrame:
+    """Fit every model on every data set with every seed, and test it.
+
+    A seed makes the problem and is each model's ``random_state``, so that results can be paired by seed.
+    The models are copied, and stay as they are.
+
+    Parameters
+    ----------
+    models : dict, or a function of a data set's name that gives one
+        From names to any of these:
+
+        - a model with ``fit(log)``, and ``predict_proba``, ``policy`` or ``recommend``;
+        - a yardstick: "oracle", "no context" or, for label sets, "logger";
+        - a function of the problem, and of ``seed`` and ``device`` if it names them. It returns chances for
+          the test rows, or a dict of scores.
+    datasets : list of names, or dict
+        From names to what `make_problem` takes, or to functions of a seed that give a `Problem`.
+        In either dict a key may be ``(name, step)``, for a point on a curve.
+    seeds : list of int
+    rows, feedback
+        As in `make_problem`.
+    measure : function, optional
+        ``measure(problem, fitted)`` gives a dict of scores, each a number or a dict from steps to numbers.
+        The default is `score`, with the setting that validation chose and the losses at ``Training.checkpoints``.
+    store : folder, optional
+        Rows are saved there as they finish, and only missing ones are computed. They are reused only under the same
+        settings, which include the data, the source of your own functions and the values that those read.
+    jobs : int or None
+        The number of processes. None is one for each core.
+    device : str, optional
+        Replaces the device of every model.
+
+    Returns
+    -------
+    DataFrame
+        With the columns ``dataset, method, seed, metric, value, step``.
+    """
+    if not isinstance(seeds, Iterable) or not (seeds := tuple(dict.fromkeys(seeds))):
+        raise ValueError("seeds must be a list of one or more whole numbers, such as range(5).")
+    for seed in seeds:
+        check_count("Each seed", seed, least=0)
+    seeds, tasks = tuple(map(int, seeds)), []
+    for data_key, source in _named(datasets).items():
+        dataset, data_step = _label(data_key)
+        problem = _problem_maker(source, rows, feedback)
+        about_data = store and describe(problem)
+        chosen = models(dataset) if callable(models) and not hasattr(models, "fit") else models
+        if not isinstance(chosen, Mapping):
+            raise ValueError("models must be a dict from names to models, such as {'DM': DirectMethod()}.")
+        for model_key, model in chosen.items():
+            method, step = _label(model_key, data_step)
+            model = _checked(method, model)
+            fits = hasattr(model, "fit")
+            settings = store and {"data": about_data, "model": describe(prepared(model, 0, None) if fits else model)}
+            if store and fits and measure:
+                settings["measure"] = describe(measure)
+            work = partial(_work, dataset, method, step, problem, model, measure or score_fit)
+            stacks = isinstance(model, NeuralLearner) and not hasattr(model, "folds")  # else one seed is a stack
+            tasks.append(Task(dataset, method, step, settings, seeds, work, stacks))
+    if len({(task.dataset, task.method, task.step) for task in tasks}) < len(tasks):
+        raise ValueError("Two rows would have the same data set, method and step. Give them different names.")
+    if isinstance(store, str | os.PathLike):
+        store = Cache("compare", Path(store).expanduser())
+    with tempfile.TemporaryDirectory(prefix="cst-") as scratch:
+        return (store or Cache("compare", Path(scratch))).rows(tasks, device, jobs)
+
+
+def _named(datasets: Any) -> Mapping[Any, Any]:
+    if isinstance(datasets, Mapping):
+        return datasets
+    names = [datasets] if isinstance(datasets, str) or not isinstance(datasets, Iterable) else list(datasets)
+    if not all(isinstance(name, str) for name in names):
+        raise ValueError("datasets must be a list of names, or a dict that gives each data set a name.")
+    return {name: name for name in names}
+
+
+def _label(key: Any, step: Any = None) -> tuple[str, Any]:
+    if not isinstance(key, tuple):
+        return str(key), step
+    if len(key) != 2 or not isinstance(key[1], Real) or step is not None:
+        raise ValueError(f"A key is a name or (name, number), and a model and its data cannot both have a step: {key}.")
+    return str(key[0]), key[1]
+
+
+def _problem_maker(source: Any, rows: int | None, feedback: str) -> Callable[[int], Any]:
+    if callable(source):
+        if rows is not None:
+            raise ValueError("rows does not apply to a data set that is a function. Set the size in the function.")
+        return source
+    check_dataset(source, feedback)
+    if rows is None and isinstance(source, str) and source in PRICING:
+        rows = PRICING_ROWS
+    return partial(make_problem, source, rows=rows, feedback=feedback)
+
+
+def _checked(name: str, model: Any) -> Any:
+    if isinstance(model, str):
+        check_choice(f"{name}, as a yardstick,", model, list(YARDSTICKS))
+        return YARDSTICKS[model]
+    if isinstance(model, type) or not (hasattr(model, "fit") or callable(model)):
+        raise ValueError(f"{name} must be a model with fit(log), a yardstick or a function, not {model!r}.")
+    if hasattr(model, "fit") and "y" in parameter_names(model.fit):
+        raise ValueError(f"{name} cannot fit a Log. Wrap a classifier as CST(estimator=classifier, max_rounds=0).")
+    return model
+
+
+def prepared(model: Any, seed: int, device: str | None) -> Any:
+    """A fresh copy of a model, with the seed and the device set all the way down."""
+    model = clone(model, safe=False)
+    if hasattr(model, "random_state"):
+        model.random_state = seed
+    if device and isinstance(getattr(model, "training", False), Training | None):
+        model.training = replace(model.training or Training(), device=device)
+    if device and "device" in vars(model):
+        model.device = device
+    for name, part in vars(model).items():
+        if name in ("teacher", "estimator") and hasattr(part, "fit") and "y" not in parameter_names(part.fit):
+            setattr(model, name, prepared(part, seed, device))
+    return model
+
+
+def _work(
+    dataset: str,
+    method: str,
+    step: float | None,
+    make: Callable[[int], Any],
+    model: Any,
+    measure: Callable[[Any, Any], Mapping[str, Any]],
+    seeds: tuple[int, ...],
+    device: str | None,
+) -> list[Row]:
+    problems = [make(seed) for seed in seeds]
+    if hasattr(model, "fit"):
+        if not hasattr(problems[0], "log"):
+            raise ValueError(f"The data set {dataset} must give a Problem, not a {type(problems[0]).__name__}.")
+        fits = fit_many([prepared(model, seed, device) for seed in seeds], [problem.log for problem in problems])
+        found = list(map(measure, problems, fits))
+    else:
+        found = []
+        for problem, seed in zip(problems, seeds, strict=True):
+            named = {
+                name: value
+                for name, value in {"seed": seed, "device": device}.items()
+                if name in parameter_names(model)
+            }
+            result = model(problem, **named)
+            found.append(result if isinstance(result, Mapping) else score(problem, result))
+    return [
+        row for seed, scores in zip(seeds, found, strict=True) for row in rows_of(dataset, method, seed, scores, step)
+    ]

@@ -1,0 +1,140 @@
+"""Write down everything about a model, a function or a data set that could change its rows.
+
+The installed libraries are described by name, and a user's own code by its source and by the values that it
+reads. Comments, docstrings and layout do not count, and neither does the version of Python.
+"""
+
+import ast
+import dis
+import hashlib
+import inspect
+import re
+import sys
+import sysconfig
+import textwrap
+import uuid
+from collections.abc import Iterator, Mapping
+from functools import partial
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import joblib
+import numpy as np
+import pandas as pd
+import torch
+from scipy import sparse
+from sklearn.base import BaseEstimator
+
+from cst_lib.engine.training import Training
+
+
+def describe(value: Any, within: tuple[int, ...] = ()) -> Any:
+    """Lists, dicts, numbers and text, for JSON."""
+    if isinstance(value, torch.Tensor):
+        value = value.detach().cpu().numpy()
+    if isinstance(value, np.generic) or isinstance(value, np.ndarray) and value.size <= 100:
+        value = value.tolist()
+    if isinstance(value, pd.DataFrame | pd.Series):
+        return describe([[name, column.to_numpy()] for name, column in pd.DataFrame(value).items()])
+    if isinstance(value, np.ndarray):
+        content = str(value.tolist()).encode() if value.dtype.hasobject else value.tobytes()
+        return f"{value.dtype} {value.shape} {hashlib.sha256(content).hexdigest()[:16]}"
+    if value is None or isinstance(value, str | int | float):
+        return int(value) if isinstance(value, float) and value.is_integer() else value
+    if id(value) in within:
+        return "itself"
+    inner = partial(describe, within=(*within, id(value)))
+    if isinstance(value, list | tuple | range):
+        return [inner(item) for item in value]
+    if isinstance(value, set | frozenset):
+        return sorted(map(inner, value), key=str)
+    if isinstance(value, Mapping):
+        return {str(key): inner(item) for key, item in value.items()}
+    if isinstance(value, ModuleType):
+        return value.__name__
+    if isinstance(value, partial):
+        return inner([value.func, value.args, dict(sorted(value.keywords.items()))])
+    if inspect.ismethod(value):
+        return inner([value.__self__, value.__func__])
+    if isinstance(value, FunctionType) and not _installed(value.__globals__.get("__name__")):
+        return inner(_function(value))
+    if isinstance(value, type) and not _installed(value.__module__):
+        return inner(_class(value))
+    if isinstance(value, type) or inspect.isroutine(value) or isinstance(value, np.ufunc):
+        made = inspect.getclosurevars(value).nonlocals if isinstance(value, FunctionType) else None
+        return inner([value.__name__, made]) if made else value.__name__
+    if hasattr(value, "__wrapped__"):
+        return inner(value.__wrapped__)
+    if hasattr(value, "__dict__") and not sparse.issparse(value):
+        return inner({"class": type(value), **_attributes(value)})
+    try:
+        return joblib.hash(value)
+    except Exception:  # what cannot be told from another of its kind must never be reused
+        return uuid.uuid4().hex
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    """Ours count their defaults, but not None: a new keyword with that default outdates no rows."""
+    found = dict(sorted(vars(value).items()))
+    if not isinstance(value, BaseEstimator | Training) or not _installed(type(value).__module__):
+        return found
+    if not type(value).__module__.startswith("cst_lib."):  # whose defaults come and go with its versions
+        defaults = {name: repr(p.default) for name, p in inspect.signature(type(value)).parameters.items()}
+        return {name: setting for name, setting in found.items() if repr(setting) != defaults.get(name)}
+    if "training" in found:
+        found["training"] = found["training"] or Training()
+    return {name: setting for name, setting in found.items() if setting is not None and name != "device"}
+
+
+def _installed(module: str | None) -> bool:
+    if module is None or module == "__main__" or module not in sys.modules:
+        return False
+    file = getattr(sys.modules[module], "__file__", None) or ""
+    packaged = not file or file.startswith(sysconfig.get_path("stdlib")) or re.search(r"(site|dist)-packages", file)
+    return bool(packaged) or module.partition(".")[0] == "cst_lib"
+
+
+def _function(function: FunctionType) -> dict[str, Any]:
+    source, codes = _source(function), list(_codes(function.__code__))
+    loaded = [op.argval for code in codes for op in dis.get_instructions(code) if op.opname == "LOAD_GLOBAL"]
+    read = {name: function.__globals__[name] for name in loaded if name in function.__globals__}
+    read |= dict(zip(function.__code__.co_freevars, (c.cell_contents for c in function.__closure__ or ()), strict=True))
+    for name, module in list(read.items()):
+        if isinstance(module, ModuleType) and not _installed(module.__name__):
+            read |= {f"{name}.{n}": vars(module)[n] for code in codes for n in code.co_names if n in vars(module)}
+    return {"source": source, "defaults": [function.__defaults__, function.__kwdefaults__], **_settings(read, source)}
+
+
+def _class(kind: type) -> dict[str, Any]:
+    members = {
+        name: getattr(member, "fget", None) or getattr(member, "__func__", member)
+        for name, member in vars(kind).items()
+        if isinstance(member, FunctionType) or not name.startswith(("__", "_abc", "_sklearn", "set_"))
+    }
+    sources = " ".join(_source(member) for member in members.values() if isinstance(member, FunctionType))
+    return {"bases": kind.__bases__, **_settings(members, sources)}
+
+
+def _settings(values: dict[str, Any], source: str) -> dict[str, Any]:
+    """A counter or a diary that the code itself keeps is no setting."""
+    tally = r"\b{}(\[[^]]*\])?( \+= 1\b|\.append\()"
+    return {name: values[name] for name in sorted(values) if not re.search(tally.format(re.escape(name)), source)}
+
+
+def _codes(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        yield from _codes(constant) if isinstance(constant, CodeType) else ()
+
+
+def _source(function: FunctionType) -> str:
+    try:
+        tree = ast.parse(textwrap.dedent(inspect.getsource(function.__code__))).body[0]
+    except (OSError, SyntaxError):
+        tree = None
+    if isinstance(tree, ast.FunctionDef) and tree.name == function.__code__.co_name:
+        tree.body = tree.body[ast.get_docstring(tree) is not None :]
+        return ast.unparse(tree).replace('"', "'")
+    # A lambda shares its line with other code, and a function typed at a prompt has no source.
+    codes = _codes(function.__code__)
+    return re.sub(r"<code object.*?>(?=,|\))", "", str([(c.co_code.hex(), c.co_consts, c.co_names) for c in codes]))

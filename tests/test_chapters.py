@@ -1,0 +1,116 @@
+"""The call on a page is its experiment: unchanged it finds its rows, and changed it computes the missing ones."""
+
+import ast
+import re
+
+import matplotlib.pyplot
+import pandas as pd
+import papermill
+import pytest
+
+import cst_lib as cst
+from cst_lib.experiments import runner
+from cst_lib.sources import ROOT, STORED_RESULTS
+
+matplotlib.use("agg")
+SOURCES = {path.stem: path.read_text(encoding="utf-8") for path in sorted((ROOT / "notebooks").glob("*.py"))}
+WITH_RESULTS = [name for name, text in SOURCES.items() if "book = Chapter(" in text]
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::RuntimeWarning")
+
+
+def run_chapter(name, text=None, **parameters):
+    """Return the chapter's names, and the value of each cell that ends in one."""
+    names, shown = {"__name__": "__main__"}, []
+    for cell in re.finditer(r"^# %%.*?(?=^# %%|\Z)", text or SOURCES[name], re.MULTILINE | re.DOTALL):
+        tree = ast.parse("\n" * cell.string.count("\n", 0, cell.start()) + cell[0])
+        last = (
+            tree.body.pop().value
+            if tree.body and isinstance(tree.body[-1], ast.Expr)
+            else ast.parse("None").body[0].value
+        )
+        exec(compile(tree, ROOT / "notebooks" / f"{name}.py", "exec"), names)
+        shown.append(eval(compile(ast.Expression(last), name, "eval"), names))
+        names |= parameters if '"parameters"' in cell[0].partition("\n")[0] else {}
+        matplotlib.pyplot.close("all")
+    return names, shown
+
+
+@pytest.fixture
+def no_data(tmp_path, monkeypatch):
+    for variable in ("CST_DATA", "CST_CACHE"):
+        monkeypatch.setenv(variable, str(tmp_path))
+
+
+@pytest.mark.parametrize("name", WITH_RESULTS)
+def test_unchanged_no_chapter_misses_its_cache(name, no_data, monkeypatch):
+    monkeypatch.setattr(runner, "_compute", lambda store, tasks, *_: pytest.fail(f"{tasks[0].name} is not stored"))
+    assert run_chapter(name)[0]["book"].unchanged
+
+
+def test_other_settings_are_computed_announced_and_shown_without_the_paper(tmp_path):
+    before = {path: path.read_bytes() for path in STORED_RESULTS.glob("*.*")}
+    settings = {"datasets": ["D2"], "methods": ["DM", "CST-RI"], "seeds": [0, 1], "rows": 200, "epochs": 20, "jobs": 1}
+    run = papermill.execute_notebook(ROOT / "notebooks" / "pricing.ipynb", None, settings, progress_bar=False)
+    outputs = [output for cell in run.cells for output in cell.get("outputs", ())]
+    assert re.search("`rows=200`.*The prose describes the stored run", outputs[0].data["text/markdown"])
+    assert "8/8" in "".join(output.text for output in outputs if output.get("name") == "stderr")
+    tables = "".join(output.data["text/plain"] for output in outputs[1:] if "text/html" in output.get("data", {}))
+    expected = cst.compare({"CST-RI": cst.CST(training=cst.Training.paper(20))}, ["D2"], [0, 1], 200)
+    assert cst.table(expected, "soft_margin").iat[0, 0] in tables
+    assert not re.search("paper|HSIC|D1", tables)
+    assert {path: path.read_bytes() for path in STORED_RESULTS.glob("*.*")} == before
+
+
+def test_a_model_added_to_the_page_is_the_only_one_computed_and_is_in_every_table(tmp_path, capsys):
+    line = '    "Mine": cst.CST("soft", training=replace(training, epochs=2)),\n'
+    text = SOURCES["pricing"].replace("\nmodels = {\n", "\nmodels = {\n" + line)
+    names, shown = run_chapter("pricing", text, out=tmp_path, jobs=1)
+    assert set(pd.read_csv(tmp_path / "cst-synthetic.csv")["method"]) == {"Mine"}
+    tables = [frame.to_string() for frame in shown if isinstance(frame, pd.DataFrame)]
+    of_methods = [
+        table for table in tables if re.search(r"^\S*\s*\S*\s+DM\s|^DM\s", table, re.MULTILINE) and "seed" not in table
+    ]
+    assert len(of_methods) >= 8 and all("Mine" in table and "paper" not in table for table in of_methods[:8])
+    assert "no stored rows fit 'Mine'" in capsys.readouterr().out and not names["book"].unchanged
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters"),
+    [
+        ("pricing", {"datasets": ["D4"], "methods": ["BanditNet"], "seeds": [3]}),
+        ("multilabel", {"datasets": ["yeast"], "methods": ["UDM"], "seeds": [3]}),
+        ("multilabel", {"profile": "quick"}),
+        ("first_results", {"datasets": ["scene"], "methods": ["CST-AI"]}),
+        ("controls", {"datasets": ["yeast"], "seeds": [2]}),
+        ("running_time", {"datasets": ["D1"], "seeds": [2]}),
+        ("super_learner", {"datasets": ["D1"], "seeds": [2]}),
+        ("method_map", {"datasets": ["scene"], "methods": ["POEM"], "levels": 2}),
+        ("poem_experiments", {"datasets": ["scene"], "methods": ["IPS(B)"]}),
+        ("poem_experiments", {"profile": "quick"}),
+        ("propensity_overfitting", {"profile": "quick"}),
+    ],
+    ids=str,
+)
+def test_no_cell_fails_for_a_missing_method_or_data_set(name, parameters, no_data, capsys):
+    _, shown = run_chapter(name, jobs=1, **parameters)
+    assert "The prose describes the stored run" in capsys.readouterr().out
+    assert not any("paper" in frame.to_string() for frame in shown if isinstance(frame, pd.DataFrame))
+
+
+def test_recompute_reads_no_stored_row(tmp_path):
+    parameters = {"datasets": ["D4"], "methods": [], "seeds": [0], "jobs": 1, "out": tmp_path}
+    run_chapter("first_results", **parameters)
+    assert not list(tmp_path.iterdir())
+    run_chapter("first_results", **parameters, recompute=True)
+    assert set(pd.read_csv(tmp_path / "cst-synthetic.csv")["method"]) == {"No context"}
+
+
+def test_mistakes_in_the_parameters_are_named(no_data):
+    for parameters, message in (
+        ({"methods": ["CSTRI"]}, "'CST-RI'.*not 'CSTRI'"),
+        ({"out": STORED_RESULTS}, "Only `cst run`"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            run_chapter("pricing", **parameters)
+    with pytest.raises(ValueError, match="yeast-train.arff is missing"):
+        run_chapter("multilabel", recompute=True)
