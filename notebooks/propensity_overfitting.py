@@ -125,8 +125,8 @@ for name, self_normalized in {"IPS": False, "self-normalised": True}.items():
         )
 
 # %% [markdown]
-# The shift sends IPS from one extreme to the other, and leaves the self-normalised policy
-# where it was. Now we train both on Yeast, which has 14 labels, with no variance penalty. From
+# With positive losses IPS shuns the logged sets, and with negative ones it chases them. The
+# self-normalised policy is the same for both. Now we train both on Yeast, which has 14 labels, with no variance penalty. From
 # the Hamming loss we subtract a share of its range. A share of 0 leaves it positive, and 1
 # makes it negative. The share is part of each model's key, and becomes the *step* of its rows.
 

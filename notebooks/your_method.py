@@ -161,7 +161,10 @@ cst.differences(results, "soft_margin", against="DM")
 cst.plot_differences(results, "soft_margin", against="DM")
 
 # %% [markdown]
-# FINDING
+# Our new loss is no improvement. On the pricing problem it is worse than the direct method on
+# every seed, and on the digits it cannot be told from it. Dropout is slightly ahead on both, but
+# five seeds cannot separate that from luck. This is the usual fate of a first idea, and the reason
+# to make trying one cheap. Nothing here was tuned, so it is a first look and not a verdict.
 #
 # ## Tuning on the log
 #
