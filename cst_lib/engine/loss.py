@@ -69,39 +69,38 @@ class Autograd:
         activations = stack.forward(batch)
         ends = self._ends(activations, batch)
         with torch.enable_grad():
-            leaves = [[part.requires_grad_() for part in end] for end in ends]
-            values, flat = self._values(leaves, batch), sum(leaves, [])
+            values = self._values([end.requires_grad_() for end in ends], batch)
             total = values.sum().requires_grad_()  # a mask may leave a batch with nothing to learn from
-            found = torch.autograd.grad(total, flat, materialize_grads=True)
-        gradients = [torch.stack(found[k : k + len(values)]) for k in range(0, len(found), len(values))]
-        self.reach = self.reach + gradients[0].abs().flatten(1).sum(1)
-        logit_gradient = gradients[0][..., 1:].mT.flatten(2) if gradients[0].ndim == 4 else gradients[0]
-        return values.detach(), [Pass(activations, *(g.mT.contiguous() for g in (logit_gradient, *gradients[1:])))]
+            at_logits, *at_hidden = torch.autograd.grad(total, ends, materialize_grads=True)
+        self.reach = self.reach + at_logits.abs().flatten(1).sum(1)
+        at_outputs = at_logits[..., 1:].mT.flatten(2) if at_logits.ndim == 4 else at_logits
+        return values.detach(), [Pass(activations, *(g.mT.contiguous() for g in (at_outputs, *at_hidden)))]
 
     def values(self, activations: list[Any], batch: Batch) -> Tensor:
         return self._values(self._ends(activations, batch), batch)
 
-    def _ends(self, activations: list[Any], batch: Batch) -> list[Sequence[Tensor]]:
-        """Each replica's logits and, if wanted, its last hidden layer, with the rows first."""
+    def _ends(self, activations: list[Any], batch: Batch) -> list[Tensor]:
+        """The logits and, if wanted, the last hidden layer, as (replicas, rows, ...)."""
         logits, later_classes = activations[-1].mT, batch.columns["outcome"].shape[1]
         if later_classes > 1:
             logits = functional.pad(logits.unflatten(2, (later_classes, -1)).mT, (1, 0))
-        return [logits.unbind(), *([last_hidden(activations).mT.unbind()] if "hidden" in self.all_wanted else [])]
+        ends = [logits, last_hidden(activations).mT] if "hidden" in self.all_wanted else [logits]
+        return [end.contiguous().detach() for end in ends]
 
-    def _values(self, ends: Sequence[Sequence[Tensor]], batch: Batch) -> Tensor:
+    def _values(self, ends: Sequence[Tensor], batch: Batch) -> Tensor:
+        later, rows = batch.columns["outcome"][:, :, 0], batch.share.shape[2]
         columns = {name: batch.columns[name].movedim(-1, 1) for name in self.all_wanted & set(batch.columns)}
         columns = {name: values if name == "uniform" else values.squeeze(2) for name, values in columns.items()}
-        later = batch.columns["outcome"][:, :, 0]
         columns["outcome"] = later[:, 0] if later.shape[1] == 1 else (later.argmax(1) + 1) * later.any(1)
         columns["action"] = batch.columns["action"].flatten(1)
-        values = []
+        columns |= {name: end.clone() for name, end in zip(("logits", "hidden"), ends, strict=False)}
+        # Unlike those of unbind, these parts may each be changed in place.
+        parts = {name: values.flatten(0, 1).unsafe_split(rows) for name, values in columns.items()}
+        values, device = [], batch.share.device
         for replica, (loss, wanted, size) in enumerate(zip(self.losses, self.wanted, batch.sizes, strict=True)):
-            given = {name: column[replica, :size] for name, column in columns.items()}
-            for name, end in zip(("logits", "hidden"), ends, strict=False):
-                part = end[replica] if size == batch.share.shape[2] else end[replica][:size]
-                given[name] = part.clone(memory_format=torch.contiguous_format)  # to be changed in place, or viewed
-            first = [given.pop(name) for name in ("logits", "action", "outcome")]
-            seed_torch(batch.seeds[replica] + 1, batch.share.device)
-            value = loss.formula(*first, **{name: given[name] for name in wanted & set(given)}, **loss.settings)
-            values.append(scalar(value, "The loss").to(batch.share))
-        return torch.stack(values)
+            given = {name: part[replica] if size == rows else part[replica][:size] for name, part in parts.items()}
+            first = given.pop("logits"), given.pop("action"), given.pop("outcome")
+            seed_torch(batch.seeds[replica] + 1, device)
+            value = loss.formula(*first, **{name: given[name] for name in given if name in wanted}, **loss.settings)
+            values.append(scalar(value, "The loss"))
+        return torch.stack(values).float()
