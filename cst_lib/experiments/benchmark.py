@@ -84,7 +84,7 @@ def own_loss(dataset: str, *, device: str, seed: int, epochs: int) -> list[Row]:
     log, models = make_problem(dataset, seed).log, {"built in": CST, "own": partial(NeuralModel, plain_loss)}
     turns = [
         {name: _seconds(_stacked, log, SWEEP, epochs, device, m, threads=1) for name, m in models.items()}
-        for _ in range(3)
+        for _ in range(6)
     ]
     built_in, own = (min(turn[name] for turn in turns) for name in models)
     scores = {"own_epoch_ms": 1000 * own / epochs / SWEEP, "share_of_built_in": built_in / own}
@@ -142,7 +142,7 @@ def tasks(profile: str) -> Iterator[Task]:
         )
 
     yield task("D2", "trainer", trainer, epochs=2 if quick else 40)
-    yield task("D2", "own loss", own_loss, epochs=2 if quick else 20)
+    yield task("D2", "own loss", own_loss, epochs=2 if quick else 10)
     for dataset, method, counts in [
         ("D3", "CST-RI", (10_000, 100_000)),
         ("D3", "SuperLearner", (5000, 100_000)),
