@@ -23,6 +23,7 @@ parts:
       - file: notebooks/propensity_overfitting
   - caption: Beyond the papers
     chapters:
+      - file: notebooks/slow_clock
       - file: notebooks/controls
       - file: notebooks/variants
       - file: notebooks/super_learner

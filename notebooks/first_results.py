@@ -149,14 +149,15 @@ if book.unchanged:
     )
 
 # %% [markdown]
-# The main result reproduces. Averaged over the five problems, CST-RI has a loss of {glue:text}`ri`
+# At this stopping point the main result reproduces. Averaged over the five problems, CST-RI has a loss of {glue:text}`ri`
 # against DM's {glue:text}`dm`. None of our CST-RI cells is further from the printed one than
 # {glue:text}`gap_soft`. For the Hamming loss, the share of cells that are wrong at a threshold of one
 # half, the largest gap is {glue:text}`gap_hamming`.
 #
 # Our DM is less bad than the paper's, and our UDM gains nothing over it. An overfitted
 # network's loss keeps growing for as long as it trains, and the paper does not say how
-# long that was. CST-AI fails, as it does in the paper.
+# long that was. CST-AI fails, as it does in the paper. Nor has CST-RI converged here:
+# {ref}`ch-slow-clock` trains it on, and its lead disappears.
 #
 # ## Yeast and Scene
 #

@@ -336,7 +336,7 @@ pd.concat(
 
 # %% [markdown]
 # CST-RI's curve has the shape of DM's, about ten times later. At 1,000 epochs DM is far past
-# its best, and CST-RI is near its own. {ref}`ch-controls` follows this up.
+# its best, and CST-RI is near its own. {ref}`ch-slow-clock` shows what comes next.
 #
 # ## Exercises
 #

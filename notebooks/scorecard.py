@@ -7,7 +7,8 @@
 # **Reproduced** means that we find the same. **Partly** means that we find it in some cases,
 # or in a weaker form. **Not** means that we find otherwise, in our implementation.
 # **Untested** means that we could not try. {ref}`ref-errata` lists where we differ from the
-# authors' set-up.
+# authors' set-up. Verdicts on CST's tables hold at our stopping point, unless they say otherwise, and
+# for the reading of its algorithm that imputes at every step.
 
 # %% tags=["parameters", "hide-input"]
 jobs = (
@@ -40,10 +41,11 @@ names = ["cst-synthetic", "cst-multilabel", "cst-controls", "super-learner"]
 rows = cst.with_share(pd.concat(book.load(name) for name in names))
 is_pricing = rows["dataset"].str.startswith("D")
 shops, real = rows[is_pricing], rows[~is_pricing]
+clock = book.load("cst-clock", sorted(set(shops["dataset"])))
 timing, poem = book.load("cst-timing"), book.load("poem-multilabel")
 poem_timing, replays = book.load("poem-timing"), book.load("poem-replays")
 
-# %% tags=["hide-input"] mystnb={"figure": {"caption": "The five pricing problems, averaged, with 95% intervals over five seeds. CST-RI beats the paper's direct method (DM). So does DM itself, once it is slowed down or stopped early.", "name": "fig-scorecard-pricing"}}
+# %% tags=["hide-input"] mystnb={"figure": {"caption": "The five pricing problems, averaged, with 95% intervals over five seeds. After 1,000 epochs CST-RI beats the paper's direct method (DM). So does DM itself, once it is slowed down or stopped early.", "name": "fig-scorecard-pricing"}}
 labels = {
     "DM": "Direct method (DM)",
     "CST-RI": "Self-training (CST-RI)",
@@ -101,6 +103,8 @@ if book.unchanged:
         ".2f",
         **{f"{k}_loss": mean(shops, "soft_margin", m) for k, m in losses.items()},
     )
+    quote(".2f", ri_long=mean(clock, "soft_margin", "CST-RI"))
+    quote(",.0f", long=clock["step"].max())
     earners = {"ri": "CST-RI", "bandit": "BanditNet", "stack": "SuperLearner"}
     quote(
         ".0f", **{f"{k}_share": mean(shops, "share", m) for k, m in earners.items()}
@@ -143,12 +147,13 @@ if book.unchanged:
 #
 # | The paper's claim | Verdict | What we found | Evidence |
 # |---|---|---|---|
-# | On pricing, CST-RI predicts unseen outcomes better than DM | **Reproduced** | A cross-entropy of {glue:text}`ri_loss` against {glue:text}`dm_loss` | {numref}`fig-pricing-soft-margin` |
+# | On pricing, CST-RI predicts unseen outcomes better than DM | **Partly** | At the stopping point that we chose to match its tables, a cross-entropy of {glue:text}`ri_loss` against {glue:text}`dm_loss`. Trained on to {glue:text}`long` epochs, CST-RI's rises to {glue:text}`ri_long` | {numref}`fig-pricing-soft-margin`, {numref}`fig-slow-clock-two` |
 # | Random labels beat argmax labels | **Reproduced** | {glue:text}`ri_loss` against {glue:text}`ai_loss` | {numref}`fig-first-results-pricing` |
 # | CST-RI earns more than BanditNet on pricing | **Reproduced** | {glue:text}`ri_share`% of the oracle's revenue against {glue:text}`bandit_share`%, and clearly on {glue:text}`beats_bandit` problems | {numref}`fig-pricing-reward` |
-# | On real data it has the lowest cross-entropy | **Reproduced** | Below DM's on {glue:text}`real_loss` sets | {numref}`fig-multilabel-soft-margin` |
+# | On real data it has the lowest cross-entropy | **Partly** | Below DM's on {glue:text}`real_loss` sets at our stopping point. On Yeast and Scene, longer training undoes that lead | {numref}`fig-multilabel-soft-margin`, {numref}`fig-slow-clock-each` |
 # | On real data it also beats DM in mistakes and reward | **Not** | Fewer mistakes on {glue:text}`real_hamming` sets, and more reward on {glue:text}`real_reward` | {numref}`fig-multilabel-hamming`, {numref}`fig-multilabel-reward` |
 # | The gain comes from simulating a randomised trial | **Not** | DM at a lower learning rate reaches {glue:text}`slow_loss` on pricing, with no pseudo-labels | {numref}`fig-controls-brakes` |
+# | Algorithm 1, in rounds as it is written, improves on DM | **Not** | From a fully trained DM, the rounds make the loss worse | {ref}`ch-controls` |
 # | It is not tied to neural networks | **Partly** | It runs around other classifiers, but improves neither of the two that we tried | {ref}`ch-variants` |
 # | It takes about twice as long as DM | **Not** | It is cheaper than that: {glue:text}`cst_time` times | {numref}`fig-running-time-pricing` |
 # | HSIC takes 30 to 100 times as long as CST | **Partly** | {glue:text}`hsic_time` times, mostly through validation | {numref}`fig-running-time-pricing` |

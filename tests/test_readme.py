@@ -28,6 +28,7 @@ def test_the_findings_quote_the_scorecard():
     }
     for phrase in (
         "is {ri_loss}, against {dm_loss}",
+        "it rises to {ri_long}",
         "also reaches {slow_loss}",
         "on {fixed_wins} data sets",
         "earns {stack_share}% of the best possible revenue, and CST {ri_share}%",

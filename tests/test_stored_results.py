@@ -22,6 +22,7 @@ SAMPLES = [
     ("cst-synthetic", "D1: No context", [*LOSSES, "reward"], 1e-6),
     ("cst-multilabel", "yeast: UDM", ["hamming"], 0.01),
     ("cst-hsic", "scene: HSIC, rbf, 100", ["soft_margin"], 0.02),
+    ("cst-clock", "D2: DM", ["hamming"], 0.01),
     ("cst-controls", "D3: CST rounds, random, early stop", [*LOSSES, "rounds"], 0.005),
     ("cst-variants", "D2: CST + consistency", [*LOSSES, "chosen"], 0.01),
     ("cst-variants", "D3: CST from HSIC", LOSSES, 0.01),

@@ -1,0 +1,267 @@
+# %% [markdown]
+# (ch-slow-clock)=
+# # The slow clock
+#
+# The CST paper trains until convergence. Our tables stop at a point where they match the paper's,
+# and there CST-RI is far ahead of the direct method (DM). What happens if we keep training?
+#
+# {ref}`ch-convergence` gave a reason to worry. Random pseudo-labels leave the gradient pointing
+# where DM's points, only $K$ times shorter, for $K$ actions. A walker who takes shorter steps along
+# the same path does not avoid the swamp at its end, but merely gets there later. This chapter turns
+# that picture into a theorem, and then tests it on the paper's networks.
+
+# %% tags=["parameters", "hide-input"]
+datasets = ["D1", "D2", "D3", "D4", "D5", "yeast", "scene"]
+seeds = [0, 1, 2, 3, 4]
+rows = None  # in each log; None is 1,000 for pricing, and otherwise all
+epochs = 800  # of DM on pricing; the other runs are in proportion
+jobs = (
+    None  # processes for the rows that must be computed; None is one for each core
+)
+profile = "paper"  # or "quick", a smoke test
+recompute = False  # True ignores the stored rows
+device = "cpu"
+out = None  # a folder that keeps new rows; a temporary one by default
+
+# %% tags=["experiment", "hide-input"] mystnb={"code_prompt_show": "Show the set-up", "code_prompt_hide": "Hide the set-up"}
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+import cst_lib as cst
+from cst_lib.presenting.chapter import Chapter, log_spaced
+from cst_lib.presenting.prose import quote
+from cst_lib.presenting.tables import NAMES
+
+book = Chapter(
+    "slow_clock", globals(), quick={"epochs": 8, "seeds": [0, 1], "rows": 200}
+)
+
+# %% [markdown]
+# ## One path, two clocks
+#
+# That one step is right on average does not yet mean that many steps stay on course, since each
+# adds a little noise and the errors might compound. The theorem says how fast they can. Write $G$
+# for the gradient of DM's loss on the whole log, and $\eta$ for the learning rate. By
+# {prf:ref}`convergence-expected-gradient`, gradient descent on the two methods is
+#
+# $$
+# \psi_{t+1} = \psi_t - \eta\, G(\psi_t), \qquad
+# \theta_{n+1} = \theta_n - \frac{\eta}{K} G(\theta_n) - \eta\, \xi_n ,
+# $$
+#
+# where $\psi$ holds DM's parameters and $\theta$ those of CST-RI. The noise $\xi_n$ comes from the
+# pseudo-labels of step $n$, and has mean zero whatever came before.
+#
+# ```{prf:theorem} CST-RI is the direct method on a slow clock
+# :label: slow-clock-theorem
+#
+# Let both start from the same point. Suppose that $\lVert G \rVert \le g$ everywhere, that
+# $\lVert G(u) - G(v) \rVert \le \beta \lVert u - v \rVert$ for all $u$ and $v$, and that
+# $\mathbb E \lVert \xi_n \rVert^2 \le \sigma^2$. Then with $T = \eta t$,
+#
+# $$
+# \sqrt{\mathbb E \lVert \theta_{Kt} - \psi_t \rVert^2}
+# \le \sigma \sqrt{K T \eta}\; e^{\beta T} + \frac{g \eta}{2} \big(e^{\beta T} - 1\big).
+# $$
+# ```
+#
+# Think of $T$ as the distance travelled. For a fixed $T$, the bound shrinks like $\sqrt\eta$. So with a
+# small learning rate, CST-RI after $Kt$ steps is where DM was after $t$ steps.
+#
+# ```{prf:proof}
+# We go by way of a third walker, $\varphi$, which is DM at the rate $\eta / K$. Write $\lvert X \rvert$ for
+# $\sqrt{\mathbb E \lVert X \rVert^2}$, which obeys the triangle inequality.
+#
+# *The noise.* Summing the first $n$ updates of $\theta$ and of $\varphi$ and subtracting gives
+#
+# $$
+# \theta_n - \varphi_n = -\frac{\eta}{K} \sum_{j < n} \big(G(\theta_j) - G(\varphi_j)\big) - \eta \sum_{j < n} \xi_j .
+# $$
+#
+# Each $\xi_j$ has mean zero given the earlier ones, so they are uncorrelated, and their sum has a
+# size of at most $\sigma \sqrt n$. With $e_n = \lvert \theta_n - \varphi_n \rvert$, every $n \le Kt$ then has
+# $e_n \le \eta \sigma \sqrt{Kt} + (\eta \beta / K) \sum_{j < n} e_j$. By induction,
+# $e_n \le \eta \sigma \sqrt{Kt}\, (1 + \eta \beta / K)^n$. At $n = Kt$ that is at most the first term.
+#
+# *The step size.* Compare $K$ short steps of $\varphi$ with one long step from the same point. After
+# $j$ short steps $\varphi$ has moved by at most $j \eta g / K$, so its gradient has changed by at most
+# $\beta$ times that. Summed over $j < K$, the two ends differ by at most $\eta^2 \beta g / 2$. A long step
+# stretches an existing gap by at most $1 + \eta \beta$. So $d_t = \lVert \varphi_{Kt} - \psi_t \rVert$ obeys
+# $d_{t+1} \le (1 + \eta \beta)\, d_t + \eta^2 \beta g / 2$. From $d_0 = 0$ this sums to
+# $d_t \le (g \eta / 2) \big((1 + \eta \beta)^t - 1\big)$, which is at most the second term.
+# ```
+#
+# We check it where its assumptions hold, on a logistic regression for each of four actions. The
+# contexts have length 1, which makes $g = 1$ and $\beta = 1/4$ valid. Each of the $N (K - 1)$
+# pseudo-labels has a variance of at most $1/4$ and a weight of $1 / (NK)$, which gives $\sigma$.
+
+
+# %% tags=["check"]
+def gap_and_bound(rate, factor, distance=2.0, n=50, k=4, runs=200):
+    """The gap between DM and a CST-RI that takes `factor` times as many steps."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(n, 2))
+    x /= np.linalg.norm(x, axis=1, keepdims=True)
+    logged, y = np.eye(k, dtype=bool)[rng.integers(k, size=n)], x[:, :1] > 0
+    dm, cst_ri, steps = (
+        np.zeros((2, k)),
+        np.zeros((runs, 2, k)),
+        round(distance / rate),
+    )
+    for _ in range(steps):
+        dm -= rate * x.T @ (logged * (expit(x @ dm) - y)) / n
+    for _ in range(factor * steps):
+        chance = expit(x @ cst_ri)
+        labels = np.where(logged, y, rng.random(chance.shape) < chance)
+        cst_ri -= rate * x.T @ (chance - labels) / (n * k)
+    sigma, growth = np.sqrt((k - 1) / (4 * n * k**2)), np.exp(distance / 4)
+    bound = sigma * np.sqrt(k * distance * rate) * growth + rate / 2 * (growth - 1)
+    return np.sqrt(np.square(cst_ri - dm).sum(axis=(1, 2)).mean()), bound
+
+
+# %%
+lines = {}
+for rate in (0.4, 0.1, 0.025):
+    gap, bound = gap_and_bound(rate, factor=4)
+    same_steps, _ = gap_and_bound(rate, factor=1)
+    lines[rate] = {
+        "gap after K t steps": gap,
+        "bound": bound,
+        "gap after t steps": same_steps,
+    }
+pd.DataFrame(lines).T.rename_axis("learning rate").round(3)
+
+# %% [markdown]
+# Each time the rate is divided by four the gap halves, as a square root should, and it stays under
+# the bound. The last column drops the factor $K$. That gap does not shrink, and at the smaller rates
+# it breaks the bound.
+#
+# ## Do the paper's networks keep that time?
+#
+# The theorem does not cover them. They train on small batches and with momentum, a ReLU has no
+# finite $\beta$, and over a long run $e^{\beta T}$ would make the bound useless in any case. So for
+# networks it is a conjecture, and we must look. We train DM as before, and CST-RI for $K$ times as
+# many epochs, with checkpoints that are $K$ times as far apart.
+
+
+# %% tags=["experiment"]
+def two_clocks(k, length, rate):
+    def training(factor):
+        ticks = [factor * epoch for epoch in log_spaced(length)]
+        return cst.Training.paper(ticks[-1], rate, checkpoints=ticks)
+
+    return {
+        "DM": cst.DirectMethod(training=training(1)),
+        "CST-RI": cst.CST("random", training=training(k)),
+    }
+
+
+K = {"D1": 10, "D2": 10, "D3": 10, "D4": 10, "D5": 10, "yeast": 14, "scene": 6}
+
+
+def models(dataset):
+    length, rate = (
+        (epochs, 0.01) if dataset.startswith("D") else (max(2, epochs // 4), 0.1)
+    )
+    return two_clocks(K[dataset], length, rate)
+
+
+# %% [markdown]
+# Here is the start of one such pair, on one log.
+
+# %%
+problem = cst.make_problem("D2", seeds[0], rows)
+early = max(epoch for epoch in log_spaced(epochs) if epoch <= 10)
+for name, model in two_clocks(10, early, 0.01).items():
+    model.set_params(random_state=seeds[0], training__device=device).fit(
+        problem.log
+    )
+    loss = cst.score(problem, model)["soft_margin"]
+    print(f"{name} after {model.training.epochs} epochs: {loss:.3f}")
+
+# %% [markdown]
+# They are nearly the same. `compare` runs every pair to its end, and its rows hold those two
+# numbers. We add a column for the slow clock, on which CST-RI's epochs are divided by $K$.
+
+# %% tags=["experiment"]
+cache = book.cache("cst-clock")
+results = cst.compare(
+    models, datasets, seeds, rows, store=cache, jobs=jobs, device=device
+)
+
+# %%
+curves = results[results["metric"] == "test_loss"]
+slowing = curves["dataset"].map(K).where(curves["method"] == "CST-RI", 1)
+curves = curves.assign(clock=curves["step"] / slowing)
+first = curves.query("dataset == 'D2' and seed == @seeds[0] and clock == @early")
+first.round(3).reset_index(drop=True)
+
+# %% tags=["hide-input"] mystnb={"figure": {"caption": "Test cross-entropy, averaged over the pricing problems, with 95% intervals over five seeds. Left: against the epoch. Right: the same curves, with CST-RI's epochs divided by the number of prices. All axes are logarithmic.", "name": "fig-slow-clock-two"}}
+shops = curves[curves["dataset"].str.startswith("D")]
+shops = shops.groupby(
+    ["method", "seed", "metric", "step", "clock"], as_index=False
+)["value"].mean()
+views = [
+    shops.assign(dataset="Each on its own clock"),
+    shops.assign(dataset="CST-RI's epochs divided by K", step=shops["clock"]),
+]
+cst.plot_curves(pd.concat(views), "test_loss", None, "Epoch", "Test loss", log="xy")
+
+# %% tags=["remove-cell"]
+if book.unchanged:
+    average = shops.groupby(["method", "clock"])["value"].mean()
+    quote(".0f", minutes=book.minutes("cst-clock"))
+    quote(",d", long=10 * epochs, short=epochs)
+    quote(".2f", ri_best=average["CST-RI"].min(), dm_best=average["DM"].min())
+    quote(".2f", ri_end=average["CST-RI"].iloc[-1], dm_end=average["DM"].iloc[-1])
+
+# %% [markdown]
+# PRICING
+
+# %% tags=["hide-input"] mystnb={"figure": {"caption": "Test cross-entropy on each data set, with CST-RI's epochs divided by its number of actions, and 95% intervals over five seeds.", "name": "fig-slow-clock-each"}}
+on_one_clock = curves.assign(step=curves["clock"])
+cst.plot_curves(
+    on_one_clock, "test_loss", None, "Epoch, on DM's clock", "Test loss", log="xy"
+)
+
+# %% tags=["hide-input"]
+means = curves.groupby(["dataset", "method", "clock"], sort=False)["value"].mean()
+summary = means.groupby(["dataset", "method"], sort=False).agg(
+    **{
+        "lowest loss": "min",
+        "at epoch": lambda curve: int(curve.idxmin()[2]),
+        "last loss": "last",
+    }
+)
+summary.rename(index=NAMES).rename_axis([None, None]).round(2)
+
+# %% [markdown]
+# EACH
+
+# %%
+cst.differences(results, "soft_margin", against="DM", digits=2)
+
+# %% [markdown]
+# END
+#
+# ## Exercises
+#
+# **Exercise 1.** Soft labels have no noise, so $\sigma = 0$. What does the theorem then say, and how
+# does the gap depend on the learning rate?
+#
+# ```{dropdown} Solution
+# Only the second term is left, so the gap shrinks in proportion to $\eta$ and not to its square root.
+# Soft imputation is exactly the walker $\varphi$ of the proof, DM at a $K$-th of the rate. What remains is
+# the difference between taking one long step and $K$ short ones.
+# ```
+#
+# **Exercise 2.** Suppose that both methods get a budget of 60 epochs on pricing, in place of 1,000.
+# Predict from the first figure which one wins, and check.
+
+# %% tags=["hide-cell"] mystnb={"code_prompt_show": "Show solution", "code_prompt_hide": "Hide solution"}
+print("CST-RI has then had six epochs on DM's clock, and has not yet learnt much.")
+for method, line in shops.groupby("method"):
+    line = line.groupby("step")["value"].mean()
+    print(f"{method}: about {np.interp(60, line.index, line):.2f}")
