@@ -35,6 +35,7 @@ import cst_lib as cst
 from cst_lib.datasets.multilabel import load_multilabel
 from cst_lib.presenting.chapter import Chapter
 from cst_lib.presenting.prose import quote
+from cst_lib.presenting.tables import methods_in
 
 quick = {"epochs": 3, "iterations": 5, "seeds": [0], "levels": 1}
 book = Chapter("method_map", globals(), quick)
@@ -265,5 +266,7 @@ means.idxmax(axis=1).value_counts().to_frame("settings")
 # fare where the log has holes?
 
 # %% tags=["hide-cell"] mystnb={"code_prompt_show": "Show solution", "code_prompt_hide": "Hide solution"}
-losses = cst.by_step(overlap, "soft_margin", shown, 2)
+losses = cst.by_step(
+    overlap, "soft_margin", methods_in(overlap, "soft_margin", shown), 2
+)
 losses.rename(columns=lambda level: OVERLAP[int(level)])

@@ -45,6 +45,8 @@ def no_data(tmp_path, monkeypatch):
 def test_unchanged_no_chapter_misses_its_cache(name, no_data, monkeypatch):
     monkeypatch.setattr(runner, "_compute", lambda store, tasks, *_: pytest.fail(f"{tasks[0].name} is not stored"))
     assert run_chapter(name)[0]["book"].unchanged
+    # A kernel finds a function's source in another way, so the executed notebook is checked too.
+    assert "differs from the stored" not in (ROOT / "notebooks" / f"{name}.ipynb").read_text(encoding="utf-8")
 
 
 def test_other_settings_are_computed_announced_and_shown_without_the_paper(tmp_path):

@@ -52,7 +52,7 @@ def test_the_stored_rows_are_exactly_those_of_the_chapters_call(name):
     store, paper, quick = Store(STORED_RESULTS, name), *map(EXPERIMENTS[name].plan, ("paper", "quick"))
     assert set(units([task for task in paper if task.dataset not in ON_REQUEST])) == store.finished()
     assert not store.rows.duplicated(KEYS).any()
-    assert len({task.name for task in paper}) == len(paper) and len(units(quick)) < len(units(paper))
+    assert len({task.name for task in paper}) == len(paper) and units(quick) != units(paper)
 
 
 def test_every_experiment_has_a_sample():

@@ -1,10 +1,12 @@
 """Find a data file in CST_DATA, then in the user's cache, then download it. Known checksums are checked."""
 
 import os
+import warnings
 from pathlib import Path
 from typing import NamedTuple
 
-import pooch
+with warnings.catch_warnings(action="ignore"):  # in Jupyter it asks for widgets, for a bar that we never show
+    import pooch
 
 
 class MissingDataError(ValueError):
