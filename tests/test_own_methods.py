@@ -192,3 +192,33 @@ def test_only_a_long_fit_shows_a_bar(log, capsys, monkeypatch):
     monkeypatch.setattr(progress, "DELAY_SECONDS", 0)
     cst.CST(training=SHORT).fit(log)
     assert "Epochs" in capsys.readouterr().err
+
+
+def test_a_layer_that_assigns_to_its_weights_goes_on_learning(log):
+    class Assigning(nn.Linear):
+        def forward(self, x):
+            self.weight.data = self.weight.data.clamp(min=0)
+            return super().forward(x)
+
+    class InPlace(nn.Linear):
+        def forward(self, x):
+            self.weight.data.clamp_(min=0)
+            return super().forward(x)
+
+    ours, theirs = (output(cst.DirectMethod(training=replace(SHORT, network=n)), log) for n in (Assigning, InPlace))
+    np.testing.assert_allclose(ours, theirs, atol=1e-6)
+
+
+def test_a_module_may_keep_a_layer_in_evaluation_mode(log):
+    class Frozen(nn.Sequential):
+        def train(self, mode=True):
+            super().train(mode)[0].eval()
+            return self
+
+    training = replace(SHORT, network=lambda i, o: Frozen(nn.BatchNorm1d(i), nn.Linear(i, o)))
+    assert not cst.DirectMethod(training=training).fit(log)._network.module[0].running_mean.any()
+
+
+def test_a_module_may_keep_a_tensor_that_it_computed(log):
+    training = replace(SHORT, network=lambda i, o: nn.utils.spectral_norm(nn.Linear(i, o)))
+    assert np.isfinite(output(cst.DirectMethod(training=training), log)).all()

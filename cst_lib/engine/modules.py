@@ -31,8 +31,8 @@ class ModuleNetwork:
         module = make(inputs, outputs)
         if not isinstance(module, nn.Module):
             raise ValueError(f"network(inputs, outputs) must return a torch.nn.Module, not {type(module).__name__}.")
-        module = copy.deepcopy(module).float().cpu().eval()
-        shape = getattr(module(torch.zeros(2, inputs)), "shape", None)
+        module = _copied(module).float().cpu().eval()
+        shape = getattr(module(torch.zeros(2, inputs).float()), "shape", None)
         if shape != (2, outputs):
             raise ValueError(f"The network must map (rows, {inputs}) to (rows, {outputs}), but 2 rows give {shape}.")
         if not any(parameter.requires_grad for parameter in module.parameters()):
@@ -46,7 +46,7 @@ class ModuleNetwork:
             values = self.scaler(values) if self.scaler else values
             with torch.no_grad():
                 parts.append(self.module(torch.tensor(values.toarray() if sparse.issparse(values) else values).float()))
-        return torch.cat(parts).double().numpy()
+        return torch.cat(parts).detach().double().numpy()
 
     def is_finite(self) -> bool:
         return all(parameter.isfinite().all() for parameter in self.module.parameters())
@@ -56,14 +56,13 @@ class ModuleStack:
     """Modules whose parameters are views of one flat tensor. Each is called alone, so any layer works."""
 
     def __init__(self, networks: Sequence[Any], device: torch.device) -> None:
-        self.modules = [copy.deepcopy(network.module).to(device) for network in networks]
+        self.modules = [_copied(network.module).to(device) for network in networks]
         self.trained = [p for module in self.modules for p in module.parameters() if p.requires_grad]
         self.parameters = torch.cat([p.detach().flatten() for p in self.trained])
         self.gradient = torch.zeros_like(self.parameters)
         sizes = [p.numel() for p in self.trained]
-        for p, values, gradient in zip(
-            self.trained, self.parameters.split(sizes), self.gradient.split(sizes), strict=True
-        ):
+        self.views = self.parameters.split(sizes)
+        for p, values, gradient in zip(self.trained, self.views, self.gradient.split(sizes), strict=True):
             p.data, p.grad = values.view_as(p), gradient.view_as(p)
         self.layers = [list(module.modules()) for module in self.modules]
 
@@ -72,10 +71,10 @@ class ModuleStack:
         graphs = []
         seen: list[Tensor] = []
         for layers, context, size, seed in zip(self.layers, batch.context, batch.sizes, batch.seeds, strict=True):
-            for layer in layers:  # one row has no variance to normalise by
-                learning = batch.learning and not (size == 1 and isinstance(layer, _BatchNorm))
-                if layer.training != learning:
-                    layer.train(learning)
+            layers[0].train(batch.learning)  # which may keep some layers frozen
+            for layer in layers if size == 1 else ():  # one row has no variance to normalise by
+                if isinstance(layer, _BatchNorm):
+                    layer.eval()
             seen.clear()
             linear = (layer for layer in layers if isinstance(layer, nn.Linear))
             hooks = [layer.register_forward_pre_hook(lambda _, given: seen.append(given[0])) for layer in linear]
@@ -86,6 +85,9 @@ class ModuleStack:
             for hook in hooks:
                 hook.remove()
             graphs.append((inputs, seen[-1] if seen and seen[-1].ndim == 2 else None, logits))
+        for p, values in zip(self.trained, self.views, strict=True):
+            if p.data_ptr() != values.data_ptr():  # a layer that assigns to .data would never be updated again
+                p.data = values.view_as(p).copy_(p.data)
         return [graphs, *(_padded([graph[k] for graph in graphs], batch.share.shape[2]) for k in (1, 2))]
 
     def _ends(self, step: Pass) -> tuple[list[Tensor], list[Tensor]]:
@@ -110,7 +112,13 @@ class ModuleStack:
         module = self.modules[replica]
         # A plain deep copy would take the whole flat tensor along.
         own = {id(p): nn.Parameter(p.detach().clone(), p.requires_grad) for p in module.parameters()}
-        return ModuleNetwork(copy.deepcopy(module, own).cpu().eval(), scaler)
+        return ModuleNetwork(_copied(module, own).cpu().eval(), scaler)
+
+
+def _copied(module: nn.Module, own: dict[int, Any] | None = None) -> nn.Module:
+    """Torch cannot copy a tensor in a graph, such as a kept activation or a normalised weight."""
+    kept = [value for layer in module.modules() for value in vars(layer).values() if isinstance(value, Tensor)]
+    return copy.deepcopy(module, {id(t): t.detach().clone() for t in kept if not t.is_leaf} | (own or {}))
 
 
 def _padded(parts: Sequence[Any], rows: int) -> Any:
