@@ -255,3 +255,50 @@ def test_the_chapters_recipe_is_25_public_lines_and_runs_on_yeast(capsys):
     losses = names["results"].query("dataset != 'D2' and metric == 'soft_margin'").groupby("method")["value"].mean()
     assert len(losses) == 4 and losses.between(0.45, 0.6).all() and losses.is_unique
     assert r"DM, dropout & 0." in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import functools\n@functools.cache\ndef f(): return @@",
+        "import functools\nclass f:\n    @functools.cached_property\n    def size(self): return @@",
+        "import own_folder.losses\ndef f(): return own_folder.losses.term()",
+        "layers = @@\ndef f(net): net.layers.append(layers)",
+        "import pandas\nf = pandas.Timestamp('202@@-01-01')",
+        "import pandas\nf = pandas.Series({'a@@': 0.5})",
+        "f = [0, lambda z, a, y, hidden: hidden, lambda z, a, y, propensity: propensity][@@]",
+    ],
+)
+def test_a_setting_counts_however_it_is_reached(tmp_path, monkeypatch, source):
+    found = []
+    for number, value in enumerate("112"):
+        (folder := tmp_path / str(number) / "own_folder").mkdir(parents=True)
+        (folder / "losses.py").write_text(f"def term(): return {value}")
+        (folder / "main.py").write_text(source.replace("@@", value))
+        with monkeypatch.context() as patch:
+            patch.syspath_prepend(folder.parent)
+            found.append(describe(importlib.import_module("own_folder.main").f))
+        for name in [name for name in sys.modules if name.startswith("own_folder")]:
+            del sys.modules[name]
+    assert found[0] == found[1] != found[2]
+
+
+def test_an_empty_store_is_none(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    first, second = (cst.compare({"Rates": Rates()}, ["D2"], [0], rows, store="") for rows in (60, 90))
+    assert not first.equals(second) and not list(tmp_path.iterdir())
+
+
+def test_a_problems_columns_are_matched_to_the_actions_by_name():
+    log = cst.Log([0, 1, 2, 3], ["low", "high"] * 2, [0, 1, 1, 0])
+    assert cst.Problem(log, [[0]], pd.DataFrame({"low": [1], "high": [0]})).test_outcome.tolist() == [[0, 1]]
+
+
+@pytest.mark.parametrize(
+    ("method", "answer"),
+    [("policy", np.ones((3, 10))), ("recommend", [1]), ("recommend", [-7] * 9), ("predict", None)],
+)
+def test_a_policy_must_answer_for_every_test_row(method, answer):
+    model = type("Own", (), {"fit": None, method: lambda self, context: answer})()
+    with pytest.raises(ValueError, match="must give|needs predict_proba"):
+        cst.score(cst.make_problem("D2", 0, 60, test_rows=9), model)

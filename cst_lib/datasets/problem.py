@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from cst_lib.log import LabelSetLog, Log
 
@@ -17,7 +18,8 @@ class Problem:
     log : Log with a yes-or-no outcome, or LabelSetLog
     test_context : like ``log.context``
     test_outcome : array of 0 and 1
-        (test rows, actions), in the order of ``log.actions``. For a `LabelSetLog`, the true labels.
+        (test rows, actions), in the order of ``log.actions`` unless a DataFrame's columns name them.
+        For a `LabelSetLog`, the true labels.
     test_probability : array like ``test_outcome``, optional
         The true chances, where a simulator knows them.
     logging_policy : array of shape (logged rows, actions), optional
@@ -43,6 +45,9 @@ class Problem:
         shape = (np.shape(self.test_context)[0], width)
         for name in ("test_outcome", "test_probability"):
             if (values := getattr(self, name)) is not None:
+                actions = list(getattr(self.log, "actions", ()))
+                if isinstance(values, pd.DataFrame) and set(values.columns) == set(actions):
+                    values = values.reindex(columns=actions)
                 object.__setattr__(self, name, np.asarray(values))
                 if np.shape(values) != shape:
                     raise ValueError(f"{name} must be (test rows, actions) = {shape}, not {np.shape(values)}.")

@@ -77,6 +77,7 @@ def compare(
         raise ValueError("seeds must be a list of one or more whole numbers, such as range(5).")
     for seed in seeds:
         check_count("Each seed", seed, least=0)
+    store = store or None  # "" would be this folder, with no settings in its keys
     seeds, tasks = tuple(map(int, seeds)), []
     for data_key, source in _named(datasets).items():
         dataset, data_step = _label(data_key)

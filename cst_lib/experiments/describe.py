@@ -14,7 +14,7 @@ import sysconfig
 import textwrap
 import uuid
 from collections.abc import Iterator, Mapping
-from functools import partial
+from functools import cached_property, partial
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -35,7 +35,8 @@ def describe(value: Any, within: tuple[int, ...] = ()) -> Any:
     if isinstance(value, np.generic) or isinstance(value, np.ndarray) and value.size <= 100:
         value = value.tolist()
     if isinstance(value, pd.DataFrame | pd.Series):
-        return describe([[name, column.to_numpy()] for name, column in pd.DataFrame(value).items()])
+        labels = [] if isinstance(value.index, pd.RangeIndex) else [value.index.to_numpy()]
+        return describe([[name, column.to_numpy()] for name, column in pd.DataFrame(value).items()] + labels)
     if isinstance(value, np.ndarray):
         content = str(value.tolist()).encode() if value.dtype.hasobject else value.tobytes()
         return f"{value.dtype} {value.shape} {hashlib.sha256(content).hexdigest()[:16]}"
@@ -60,12 +61,18 @@ def describe(value: Any, within: tuple[int, ...] = ()) -> Any:
         return inner(_function(value))
     if isinstance(value, type) and not _installed(value.__module__):
         return inner(_class(value))
+    if hasattr(value, "cache_info") and hasattr(value, "__wrapped__"):  # else it would pass for a built-in
+        return inner(value.__wrapped__)
+    if isinstance(value, cached_property):
+        return inner(value.func)
     if isinstance(value, type) or inspect.isroutine(value) or isinstance(value, np.ufunc):
         made = inspect.getclosurevars(value).nonlocals if isinstance(value, FunctionType) else None
         return inner([value.__name__, made]) if made else value.__name__
     if hasattr(value, "__wrapped__"):
         return inner(value.__wrapped__)
-    if hasattr(value, "__dict__") and not sparse.issparse(value):
+    # A Timestamp, say, keeps its state outside its __dict__.
+    opaque = _installed(type(value).__module__) and type(value).__reduce__ is not object.__reduce__
+    if hasattr(value, "__dict__") and not (opaque or sparse.issparse(value)):
         return inner({"class": type(value), **_attributes(value)})
     try:
         return joblib.hash(value)
@@ -94,15 +101,27 @@ def _installed(module: str | None) -> bool:
     return bool(packaged) or module.partition(".")[0] == "cst_lib"
 
 
+def _is_folder(module: ModuleType) -> bool:
+    """A package without an __init__.py."""
+    return "__path__" in vars(module) and not vars(module).get("__file__")
+
+
 def _function(function: FunctionType) -> dict[str, Any]:
     source, codes = _source(function), list(_codes(function.__code__))
     loaded = [op.argval for code in codes for op in dis.get_instructions(code) if op.opname == "LOAD_GLOBAL"]
     read = {name: function.__globals__[name] for name in loaded if name in function.__globals__}
     read |= dict(zip(function.__code__.co_freevars, (c.cell_contents for c in function.__closure__ or ()), strict=True))
-    for name, module in list(read.items()):
-        if isinstance(module, ModuleType) and not _installed(module.__name__):
-            read |= {f"{name}.{n}": vars(module)[n] for code in codes for n in code.co_names if n in vars(module)}
-    return {"source": source, "defaults": [function.__defaults__, function.__kwdefaults__], **_settings(read, source)}
+    names, reached = {name for code in codes for name in code.co_names}, list(read.items())
+    for name, module in reached:  # which grows, to follow package.module.function
+        if isinstance(module, ModuleType) and (not _installed(module.__name__) or _is_folder(module)):
+            unseen = names & set(vars(module)) - set(name.split(".")[1:])
+            reached += [(f"{name}.{n}", vars(module)[n]) for n in unseen]
+    read = dict(reached)
+    return {
+        "source": source,
+        "defaults": [function.__defaults__, function.__kwdefaults__],
+        **_settings(read, source, r"(?<!\.)"),
+    }
 
 
 def _class(kind: type) -> dict[str, Any]:
@@ -115,9 +134,9 @@ def _class(kind: type) -> dict[str, Any]:
     return {"bases": kind.__bases__, **_settings(members, sources)}
 
 
-def _settings(values: dict[str, Any], source: str) -> dict[str, Any]:
-    """A counter or a diary that the code itself keeps is no setting."""
-    tally = r"\b{}(\[[^]]*\])?( \+= 1\b|\.append\()"
+def _settings(values: dict[str, Any], source: str, before: str = "") -> dict[str, Any]:
+    """A counter or a diary that the code itself keeps is no setting. `before` must precede its name."""
+    tally = before + r"\b{}(\[[^]]*\])?( \+= 1\b|\.append\()"
     return {name: values[name] for name in sorted(values) if not re.search(tally.format(re.escape(name)), source)}
 
 
@@ -137,4 +156,7 @@ def _source(function: FunctionType) -> str:
         return ast.unparse(tree).replace('"', "'")
     # A lambda shares its line with other code, and a function typed at a prompt has no source.
     codes = _codes(function.__code__)
-    return re.sub(r"<code object.*?>(?=,|\))", "", str([(c.co_code.hex(), c.co_consts, c.co_names) for c in codes]))
+    given = sorted({"hidden", "propensity"} & set(function.__code__.co_varnames)) or ""  # passed by name
+    return str(given) + re.sub(
+        r"<code object.*?>(?=,|\))", "", str([(c.co_code.hex(), c.co_consts, c.co_names) for c in codes])
+    )
