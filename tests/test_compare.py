@@ -302,3 +302,30 @@ def test_a_policy_must_answer_for_every_test_row(method, answer):
     model = type("Own", (), {"fit": None, method: lambda self, context: answer})()
     with pytest.raises(ValueError, match="must give|needs predict_proba"):
         cst.score(cst.make_problem("D2", 0, 60, test_rows=9), model)
+
+
+def test_a_policy_and_the_oracle_earn_what_their_actions_pay():
+    log = cst.Log([0, 1, 2, 3], [2, 5] * 2, [0, 1, 1, 0], payoff="revenue")
+    problem = cst.Problem(log, [[0], [1]], [[1, 1], [1, 0]])
+    cheap = type("Cheap", (), {"fit": print, "policy": lambda self, context: [[0.9, 0.1]] * 2})()
+    results = cst.compare({"Cheap": cheap, "Oracle": "oracle"}, {"shop": lambda seed: problem}, [0])
+    assert results["value"].tolist() == [2 + 2, 5 + 2]
+
+
+def test_a_checkpoint_has_its_own_epochs_training_loss():
+    model = cst.DirectMethod(training=replace(SHORT, checkpoints=[1, 2]), random_state=0)
+    curve = cst.compare({"DM": model}, ["D2"], [0], 60).query("metric == 'training_loss'")
+    history = model.fit(cst.make_problem("D2", 0, 60).log).history_
+    assert curve["value"].tolist() == pytest.approx(history["loss"].tolist())
+
+
+def test_the_measure_is_a_setting(tmp_path):
+    for measure, value in ((lambda *_: {"m": 1}, 1), (lambda *_: {"m": 2}, 2)):
+        assert cst.compare({"Rates": Rates()}, ["D2"], [0], 60, measure=measure, store=tmp_path)["value"][0] == value
+
+
+def test_each_seed_reaches_a_function_and_a_teacher():
+    models = {"f": lambda problem, seed: {"m": seed}, "CST": cst.CST(teacher=cst.DirectMethod(random_state=9))}
+    models["CST"].set_params(training=SHORT, max_rounds=1)
+    results = cst.compare(models, ["D2"], [3], 60, measure=lambda _, fitted: {"m": fitted.teacher.random_state})
+    assert results["value"].tolist() == [3, 3]

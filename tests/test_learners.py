@@ -317,3 +317,15 @@ def test_the_help_loads_nothing_slow():
 
 def test_the_version_is_the_packages():
     assert cst.__version__ == tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+
+
+def test_each_round_draws_its_labels_afresh(log, monkeypatch):
+    draws = []
+
+    def spy(proba, how, uniform):
+        draws.append(uniform)
+        return imputation.pseudo_labels(proba, how, uniform)
+
+    monkeypatch.setattr("cst_lib.learners.self_training.pseudo_labels", spy)
+    cst.CST(schedule="round", max_rounds=2, tol=0, training=SHORT, random_state=0).fit(log)
+    assert len(draws) == 2 and not torch.equal(*draws)
