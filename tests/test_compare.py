@@ -11,6 +11,7 @@ import pytest
 import torch
 from helpers import need_data
 from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
 
 import cst_lib as cst
 from cst_lib.datasets.multilabel import load_multilabel
@@ -166,6 +167,27 @@ def test_a_users_code_and_the_values_that_it_reads_are_settings(tmp_path, monkey
     assert (found[0] != found[1]) == counts
 
 
+def test_an_edited_module_never_stores_old_code_under_a_new_key(tmp_path, monkeypatch):
+    def run():
+        models = {"A": module.constant, "B": module.constant}
+        return set(cst.compare(models, {"none": int}, [0], store=tmp_path, jobs=2)["value"])
+
+    monkeypatch.syspath_prepend(tmp_path)
+    (path := tmp_path / "edited_module.py").write_text("def constant(problem):\n    return {'x': 1}\n")
+    module = importlib.import_module("edited_module")
+    assert run() == {1}
+    path.write_text("def constant(problem):\n    return {'x': 22}\n")
+    before_reload = describe(module.constant)
+    importlib.reload(module)
+    assert describe(module.constant) != before_reload and run() == {22}
+
+
+def test_a_search_takes_part_like_any_model():
+    search = GridSearchCV(cst.DirectMethod(training=SHORT), {"training__learning_rate": [1e-9, 0.1]}, cv=2)
+    results = cst.compare({"search": search, "best": cst.DirectMethod(training=SHORT)}, ["D2"], [0], 300)
+    assert cst.table(results, "soft_margin", digits=6)["D2"].nunique() == 1
+
+
 def test_data_closures_and_fitted_models_are_settings(mine, log):
     def weighted(weight):
         return lambda *batch: weight * factual_loss(*batch)
@@ -224,6 +246,8 @@ def test_bad_labels_are_named(mine, change, message):
         ({"feedback": "set"}, "feedback='set'.*not 'D2'"),
         ({"datasets": {"own": lambda seed: seed}}, "must give a Problem"),
         ({"datasets": {"own": print}, "rows": 5}, "rows does not apply"),
+        ({"store": True}, "must be a folder"),
+        ({"measure": lambda problem, model: 1.0}, "must return a dict"),
         ({"seeds": 5}, r"range\(5\)"),
         ({"seeds": [0.5]}, "Each seed"),
         ({"device": "abacus"}, "Unknown device"),

@@ -80,6 +80,13 @@ def test_a_misspelt_method_or_metric_is_named(results, name):
         getattr(cst, name)(results, "los")
 
 
+def test_a_failed_seed_or_a_missing_oracle_is_pointed_out(results):
+    with pytest.warns(UserWarning, match="1 NaN values of 'DM'"):
+        cst.table(results.replace({"value": {24: np.nan}}), "loss")
+    with pytest.warns(UserWarning, match="Oracle"):
+        cst.with_share(results.assign(metric="reward"))
+
+
 def test_latex_has_no_bare_symbol(results):
     text = cst.to_latex(cst.differences(results, "loss", digits=0))
     assert r"Mine\_1 & $-$8 $\pm$ 25" in text and text.isascii()

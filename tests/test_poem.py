@@ -168,6 +168,14 @@ def test_an_own_objective_gives_the_built_in_policy(log):
     assert np.ptp(ours.policy(log.context)) > 0.3
 
 
+def test_a_constant_in_an_objective_changes_nothing():
+    log = label_set_log()
+    plain, shifted = (
+        cst.POEM(objective=lambda w, loss, c=c: clipped_with_penalty(w, loss) + c, l2=0.01).fit(log) for c in (0, 1e6)
+    )
+    np.testing.assert_allclose(shifted.policy(log.context), plain.policy(log.context), atol=0.02)
+
+
 def test_an_objective_gets_unclipped_weights_and_shifted_losses():
     log, seen = cst.Log(np.zeros(3), ["a", "b", "a"], [1, 0, 5], [0.9, 0.01, 0.5]), []
     cst.POEM(objective=lambda w, loss: seen.append((w.tolist(), loss.tolist())) or w @ loss, max_iter=1).fit(log)
@@ -190,6 +198,8 @@ def test_a_list_of_objectives_is_validated():
         ({"objective": lambda weight, loss: weight * loss}, "scalar, not a tensor of shape"),
         ({"objective": lambda weight, loss: loss.mean()}, "does not depend on the weights"),
         ({"objective": lambda weight, loss: (weight * loss).sum().log()}, "NaN"),
+        ({"objective": lambda weight, loss: weight.round() @ loss}, "does not depend on the weights"),
+        ({"objective": lambda weight, loss: weight @ loss - np.inf}, "infinite"),
         ({"objective": []}, "must be a function"),
         ({"objective": clipped_with_penalty, "solver": "adagrad"}, "solver does not apply"),
         ({"objective": clipped_with_penalty, "variance_penalty": 1}, "variance_penalty does not apply"),

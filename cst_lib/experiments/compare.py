@@ -21,6 +21,7 @@ from cst_lib.experiments.describe import describe
 from cst_lib.experiments.metrics import YARDSTICKS, score, score_fit
 from cst_lib.experiments.runner import Cache
 from cst_lib.experiments.task import Row, Task, rows_of
+from cst_lib.learners.base import fits_a_log
 from cst_lib.learners.neural import NeuralLearner
 from cst_lib.learners.plans import fit_many
 
@@ -77,6 +78,8 @@ def compare(
         raise ValueError("seeds must be a list of one or more whole numbers, such as range(5).")
     for seed in seeds:
         check_count("Each seed", seed, least=0)
+    if not isinstance(store, str | os.PathLike | Cache | None):
+        raise ValueError(f"store must be a folder, not {store!r}.")
     store = store or None  # "" would be this folder, with no settings in its keys
     seeds, tasks = tuple(map(int, seeds)), []
     for data_key, source in _named(datasets).items():
@@ -138,7 +141,7 @@ def _checked(name: str, model: Any) -> Any:
         return YARDSTICKS[model]
     if isinstance(model, type) or not (hasattr(model, "fit") or callable(model)):
         raise ValueError(f"{name} must be a model with fit(log), a yardstick or a function, not {model!r}.")
-    if hasattr(model, "fit") and "y" in parameter_names(model.fit):
+    if hasattr(model, "fit") and not fits_a_log(model):
         raise ValueError(f"{name} cannot fit a Log. Wrap a classifier as CST(estimator=classifier, max_rounds=0).")
     return model
 
@@ -153,7 +156,7 @@ def prepared(model: Any, seed: int, device: str | None) -> Any:
     if device and "device" in vars(model):
         model.device = device
     for name, part in vars(model).items():
-        if name in ("teacher", "estimator") and hasattr(part, "fit") and "y" not in parameter_names(part.fit):
+        if name in ("teacher", "estimator") and fits_a_log(part):
             setattr(model, name, prepared(part, seed, device))
     return model
 
@@ -174,6 +177,8 @@ def _work(
             raise ValueError(f"The data set {dataset} must give a Problem, not a {type(problems[0]).__name__}.")
         fits = fit_many([prepared(model, seed, device) for seed in seeds], [problem.log for problem in problems])
         found = list(map(measure, problems, fits))
+        if not isinstance(found[0], Mapping):
+            raise ValueError(f"measure must return a dict from names to scores, not {type(found[0]).__name__}.")
     else:
         found = []
         for problem, seed in zip(problems, seeds, strict=True):

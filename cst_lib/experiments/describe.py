@@ -8,6 +8,7 @@ import ast
 import dis
 import hashlib
 import inspect
+import linecache
 import re
 import sys
 import sysconfig
@@ -87,7 +88,10 @@ def _attributes(value: Any) -> dict[str, Any]:
         return found
     if not type(value).__module__.startswith("cst_lib."):  # whose defaults come and go with its versions
         defaults = {name: repr(p.default) for name, p in inspect.signature(type(value)).parameters.items()}
-        return {name: setting for name, setting in found.items() if repr(setting) != defaults.get(name)}
+        changed = {name: setting for name, setting in found.items() if repr(setting) != defaults.get(name)}
+        return {
+            name: repr(s) if isinstance(s, float) else s for name, s in changed.items()
+        }  # 1.0 is a share, 1 a count
     if "training" in found:
         found["training"] = found["training"] or Training()
     return {name: setting for name, setting in found.items() if setting is not None and name != "device"}
@@ -146,10 +150,19 @@ def _codes(code: CodeType) -> Iterator[CodeType]:
         yield from _codes(constant) if isinstance(constant, CodeType) else ()
 
 
+def _edited(function: FunctionType) -> bool:
+    """Whether its module's file has changed since the import, so that the source is not what will run."""
+    if function.__globals__.get("__name__") == "__main__" or "__file__" not in function.__globals__:
+        return False
+    text = "".join(linecache.getlines(function.__code__.co_filename))
+    return function.__code__ not in _codes(compile(text, "", "exec", dont_inherit=True))
+
+
 def _source(function: FunctionType) -> str:
     try:
-        tree = ast.parse(textwrap.dedent(inspect.getsource(function.__code__))).body[0]
-    except (OSError, SyntaxError):
+        tree: ast.AST | None = ast.parse(textwrap.dedent(inspect.getsource(function.__code__))).body[0]
+        tree = None if _edited(function) else tree
+    except (OSError, SyntaxError, IndexError):
         tree = None
     if isinstance(tree, ast.FunctionDef) and tree.name == function.__code__.co_name:
         tree.body = tree.body[ast.get_docstring(tree) is not None :]

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import joblib
+from joblib.externals.loky import get_reusable_executor
 
 from cst_lib.engine.training import resolve_device
 from cst_lib.experiments.provenance import hardware, peak_megabytes
@@ -42,6 +43,8 @@ def measure(number: int, task: Task, device: str | None) -> Finished:
 
 
 def locally(tasks: Sequence[Task], device: str | None, jobs: int) -> Iterator[Finished]:
+    if jobs > 1:  # workers left from an earlier call would still hold the modules that they imported then
+        get_reusable_executor().shutdown()
     pool = joblib.Parallel(n_jobs=jobs, return_as="generator_unordered", batch_size=1, pre_dispatch="all")
     return pool(joblib.delayed(measure)(number, task, device) for number, task in enumerate(tasks))
 

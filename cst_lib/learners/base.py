@@ -1,5 +1,6 @@
 """What all learners share: the user's labels, the coding of contexts, and the step from scores to actions."""
 
+import inspect
 import warnings
 from typing import Any
 
@@ -8,7 +9,6 @@ import pandas as pd
 from scipy.special import log_softmax, softmax
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
-from sklearn.utils.validation import has_fit_parameter
 
 from cst_lib.checks import LogWarning, listing
 from cst_lib.features import Matrix
@@ -119,10 +119,16 @@ class PolicyLearner(Learner):
         return float(softmax(logged - np.log(np.asarray(with_propensity(log, 0).propensity))) @ log.reward)
 
 
+def fits_a_log(model: Any) -> bool:
+    """A scikit-learn classifier's fit needs a y as well. That of a search over our models does not."""
+    if isinstance(model, type) or not hasattr(model, "fit"):
+        return False
+    y = inspect.signature(model.fit).parameters.get("y")
+    return y is None or hasattr(model, "estimator") and y.default is None and fits_a_log(model.estimator)
+
+
 def is_outcome_model(model: Any) -> bool:
-    """Anything with fit(log) and predict_proba(context). A scikit-learn classifier's fit needs more."""
-    fits = hasattr(model, "fit") and not isinstance(model, type) and not has_fit_parameter(model, "y")
-    return fits and hasattr(model, "predict_proba")
+    return fits_a_log(model) and hasattr(model, "predict_proba")
 
 
 def checked_proba(model: Any, context: Any, log: Log) -> np.ndarray:

@@ -13,10 +13,10 @@ from cst_lib.learners.linear_policy import LoggedActions
 BATCH_ROWS = 100
 
 
-def minimise(objective: Callable[[Tensor], Tensor], start: Tensor, iterations: int) -> Tensor:
-    """L-BFGS. The objective is measured against its first value, so that tolerances have no unit."""
+def minimise(objective: Callable[[Tensor], Tensor], start: Tensor, iterations: int, unit: float = 0.0) -> Tensor:
+    """L-BFGS. The objective is measured against `unit` or its first value, so that tolerances have no unit."""
     parameters = start.clone().requires_grad_()
-    unit = abs(float(objective(start))) or 1.0
+    unit = unit or abs(float(objective(start))) or 1.0
     optimizer = torch.optim.LBFGS(
         [parameters], max_iter=iterations, history_size=10, line_search_fn="strong_wolfe", tolerance_grad=1e-6
     )
@@ -40,6 +40,18 @@ def objective(actions: LoggedActions, risk: Callable[[Tensor], Tensor], l2: floa
 
 def lbfgs(actions: LoggedActions, risk: Callable[[Tensor], Tensor], l2: float, iterations: int) -> Tensor:
     return minimise(objective(actions, risk, l2), actions.zeros(1), iterations)
+
+
+def lbfgs_on_own(actions: LoggedActions, risk: Callable[[Tensor], Tensor], l2: float, iterations: int) -> Tensor:
+    """A user's objective may be flat, or hold a constant that dwarfs its slope."""
+    function, start = objective(actions, risk, l2), actions.zeros(1).requires_grad_()
+    value = function(start)
+    slope = float(torch.autograd.grad(value, start)[0].abs().max())
+    if not value.isfinite() or not slope < np.inf:
+        raise ValueError("The objective or its gradient is infinite or NaN at the uniform policy, where it starts.")
+    if slope == 0:
+        raise ValueError("The objective does not depend on the weights at the uniform policy, where it starts.")
+    return minimise(function, start.detach(), iterations, np.clip(abs(value.item()), slope / 1e3, slope * 1e3))
 
 
 def stochastic_gradient(

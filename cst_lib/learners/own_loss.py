@@ -28,7 +28,8 @@ class NeuralModel(NeuralOutcomeModel):
         (rows, actions), ``action`` holds indices, and ``outcome`` is 1.0 for a success and 0.0 for a failure. With more
         than two classes, ``logits`` is (rows, actions, classes) and ``outcome`` holds class indices.
         A parameter named ``propensity`` gets the logged action's probability, estimated if the log lacks it.
-        One named ``hidden`` gets the last hidden layer, (rows, units).
+        One named ``hidden`` gets the last hidden layer, (rows, units). Only the network is trained, never
+        parameters of the loss itself.
     training : Training, optional
     random_state : int, optional
         Also seeds what the loss and the network draw from torch. Torch's global generator is left as it was.

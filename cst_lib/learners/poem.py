@@ -207,7 +207,8 @@ class POEM(PolicyLearner):
             fits = []
             for setting, l2 in progress(settings, "Candidate policies"):
                 value = partial(own_risk, setting, risk) if callable(setting) else partial(risk, penalty=setting)
-                fits.append(crm_solvers.lbfgs(actions, value, l2, self.max_iter or 200))
+                solve = crm_solvers.lbfgs_on_own if callable(setting) else crm_solvers.lbfgs
+                fits.append(solve(actions, value, l2, self.max_iter or 200))
             return torch.cat(fits, dim=1)
         batches = self.max_iter or max(1000, 2 * -(-len(actions.index) // crm_solvers.BATCH_ROWS))
         return crm_solvers.adagrad(actions, risk, settings, batches, np.random.default_rng(seed))

@@ -1,5 +1,6 @@
 """Summaries of result rows. Errors are standard errors over seeds, and intervals are Student's at 95%."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from cst_lib.checks import nearest
+from cst_lib.checks import listing, nearest
 
 NAMES = {
     "yeast": "Yeast",
@@ -42,6 +43,9 @@ def checked_methods(
         for column, name in [("metric", metric), *(("method", m) for m in [*chosen, against] if m is not None)]:
             if name not in set(rows[column]):
                 raise ValueError(f"The results have no {column} {name!r}. {nearest(name, rows[column].unique())}")
+    failed = rows[rows["value"].isna() & (rows["metric"] == metric) & rows["method"].isin([*chosen, against])]
+    if len(failed):
+        warnings.warn(f"{len(failed)} NaN values of {listing(failed['method'].unique())} are left out.", stacklevel=3)
     return [method for method in chosen if method != against]
 
 
@@ -75,9 +79,14 @@ def paired(rows: pd.DataFrame, metric: str, method: str, against: str, dataset: 
 
 
 def with_share(rows: pd.DataFrame) -> pd.DataFrame:
-    """Adds the metric "share": each reward as a percentage of the oracle's on the same test set."""
+    """Adds the metric "share": each reward as a percentage of the oracle's on the same test set.
+
+    The models must have included ``"Oracle": "oracle"``.
+    """
     keys, rewards = ["dataset", "seed", "step"], rows[rows["metric"] == "reward"]
     oracle = rewards.loc[rewards["method"] == "Oracle", [*keys, "value"]].rename(columns={"value": "oracle"})
+    if len(rewards) and oracle.empty:
+        warnings.warn('There are no shares without a method named "Oracle".', stacklevel=2)
     both = rewards.merge(oracle, on=keys)
     shares = both.assign(metric="share", value=100 * both["value"] / both["oracle"]).drop(columns="oracle")
     return pd.concat([rows, shares], ignore_index=True)
