@@ -11,6 +11,7 @@ import pytest
 import torch
 from helpers import need_data
 from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
 
 import cst_lib as cst
 from cst_lib.datasets.multilabel import load_multilabel
@@ -166,6 +167,27 @@ def test_a_users_code_and_the_values_that_it_reads_are_settings(tmp_path, monkey
     assert (found[0] != found[1]) == counts
 
 
+def test_an_edited_module_never_stores_old_code_under_a_new_key(tmp_path, monkeypatch):
+    def run():
+        models = {"A": module.constant, "B": module.constant}
+        return set(cst.compare(models, {"none": int}, [0], store=tmp_path, jobs=2)["value"])
+
+    monkeypatch.syspath_prepend(tmp_path)
+    (path := tmp_path / "edited_module.py").write_text("def constant(problem):\n    return {'x': 1}\n")
+    module = importlib.import_module("edited_module")
+    assert run() == {1}
+    path.write_text("def constant(problem):\n    return {'x': 22}\n")
+    before_reload = describe(module.constant)
+    importlib.reload(module)
+    assert describe(module.constant) != before_reload and run() == {22}
+
+
+def test_a_search_takes_part_like_any_model():
+    search = GridSearchCV(cst.DirectMethod(training=SHORT), {"training__learning_rate": [1e-9, 0.1]}, cv=2)
+    results = cst.compare({"search": search, "best": cst.DirectMethod(training=SHORT)}, ["D2"], [0], 300)
+    assert cst.table(results, "soft_margin", digits=6)["D2"].nunique() == 1
+
+
 def test_data_closures_and_fitted_models_are_settings(mine, log):
     def weighted(weight):
         return lambda *batch: weight * factual_loss(*batch)
@@ -224,6 +246,8 @@ def test_bad_labels_are_named(mine, change, message):
         ({"feedback": "set"}, "feedback='set'.*not 'D2'"),
         ({"datasets": {"own": lambda seed: seed}}, "must give a Problem"),
         ({"datasets": {"own": print}, "rows": 5}, "rows does not apply"),
+        ({"store": True}, "must be a folder"),
+        ({"measure": lambda problem, model: 1.0}, "must return a dict"),
         ({"seeds": 5}, r"range\(5\)"),
         ({"seeds": [0.5]}, "Each seed"),
         ({"device": "abacus"}, "Unknown device"),
@@ -255,3 +279,77 @@ def test_the_chapters_recipe_is_25_public_lines_and_runs_on_yeast(capsys):
     losses = names["results"].query("dataset != 'D2' and metric == 'soft_margin'").groupby("method")["value"].mean()
     assert len(losses) == 4 and losses.between(0.45, 0.6).all() and losses.is_unique
     assert r"DM, dropout & 0." in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import functools\n@functools.cache\ndef f(): return @@",
+        "import functools\nclass f:\n    @functools.cached_property\n    def size(self): return @@",
+        "import own_folder.losses\ndef f(): return own_folder.losses.term()",
+        "layers = @@\ndef f(net): net.layers.append(layers)",
+        "import pandas\nf = pandas.Timestamp('202@@-01-01')",
+        "import pandas\nf = pandas.Series({'a@@': 0.5})",
+        "f = [0, lambda z, a, y, hidden: hidden, lambda z, a, y, propensity: propensity][@@]",
+    ],
+)
+def test_a_setting_counts_however_it_is_reached(tmp_path, monkeypatch, source):
+    found = []
+    for number, value in enumerate("112"):
+        (folder := tmp_path / str(number) / "own_folder").mkdir(parents=True)
+        (folder / "losses.py").write_text(f"def term(): return {value}")
+        (folder / "main.py").write_text(source.replace("@@", value))
+        with monkeypatch.context() as patch:
+            patch.syspath_prepend(folder.parent)
+            found.append(describe(importlib.import_module("own_folder.main").f))
+        for name in [name for name in sys.modules if name.startswith("own_folder")]:
+            del sys.modules[name]
+    assert found[0] == found[1] != found[2]
+
+
+def test_an_empty_store_is_none(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    first, second = (cst.compare({"Rates": Rates()}, ["D2"], [0], rows, store="") for rows in (60, 90))
+    assert not first.equals(second) and not list(tmp_path.iterdir())
+
+
+def test_a_problems_columns_are_matched_to_the_actions_by_name():
+    log = cst.Log([0, 1, 2, 3], ["low", "high"] * 2, [0, 1, 1, 0])
+    assert cst.Problem(log, [[0]], pd.DataFrame({"low": [1], "high": [0]})).test_outcome.tolist() == [[0, 1]]
+
+
+@pytest.mark.parametrize(
+    ("method", "answer"),
+    [("policy", np.ones((3, 10))), ("recommend", [1]), ("recommend", [-7] * 9), ("predict", None)],
+)
+def test_a_policy_must_answer_for_every_test_row(method, answer):
+    model = type("Own", (), {"fit": None, method: lambda self, context: answer})()
+    with pytest.raises(ValueError, match="must give|needs predict_proba"):
+        cst.score(cst.make_problem("D2", 0, 60, test_rows=9), model)
+
+
+def test_a_policy_and_the_oracle_earn_what_their_actions_pay():
+    log = cst.Log([0, 1, 2, 3], [2, 5] * 2, [0, 1, 1, 0], payoff="revenue")
+    problem = cst.Problem(log, [[0], [1]], [[1, 1], [1, 0]])
+    cheap = type("Cheap", (), {"fit": print, "policy": lambda self, context: [[0.9, 0.1]] * 2})()
+    results = cst.compare({"Cheap": cheap, "Oracle": "oracle"}, {"shop": lambda seed: problem}, [0])
+    assert results["value"].tolist() == [2 + 2, 5 + 2]
+
+
+def test_a_checkpoint_has_its_own_epochs_training_loss():
+    model = cst.DirectMethod(training=replace(SHORT, checkpoints=[1, 2]), random_state=0)
+    curve = cst.compare({"DM": model}, ["D2"], [0], 60).query("metric == 'training_loss'")
+    history = model.fit(cst.make_problem("D2", 0, 60).log).history_
+    assert curve["value"].tolist() == pytest.approx(history["loss"].tolist())
+
+
+def test_the_measure_is_a_setting(tmp_path):
+    for measure, value in ((lambda *_: {"m": 1}, 1), (lambda *_: {"m": 2}, 2)):
+        assert cst.compare({"Rates": Rates()}, ["D2"], [0], 60, measure=measure, store=tmp_path)["value"][0] == value
+
+
+def test_each_seed_reaches_a_function_and_a_teacher():
+    models = {"f": lambda problem, seed: {"m": seed}, "CST": cst.CST(teacher=cst.DirectMethod(random_state=9))}
+    models["CST"].set_params(training=SHORT, max_rounds=1)
+    results = cst.compare(models, ["D2"], [3], 60, measure=lambda _, fitted: {"m": fitted.teacher.random_state})
+    assert results["value"].tolist() == [3, 3]

@@ -8,13 +8,14 @@ import ast
 import dis
 import hashlib
 import inspect
+import linecache
 import re
 import sys
 import sysconfig
 import textwrap
 import uuid
 from collections.abc import Iterator, Mapping
-from functools import partial
+from functools import cached_property, partial
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -35,7 +36,8 @@ def describe(value: Any, within: tuple[int, ...] = ()) -> Any:
     if isinstance(value, np.generic) or isinstance(value, np.ndarray) and value.size <= 100:
         value = value.tolist()
     if isinstance(value, pd.DataFrame | pd.Series):
-        return describe([[name, column.to_numpy()] for name, column in pd.DataFrame(value).items()])
+        labels = [] if isinstance(value.index, pd.RangeIndex) else [value.index.to_numpy()]
+        return describe([[name, column.to_numpy()] for name, column in pd.DataFrame(value).items()] + labels)
     if isinstance(value, np.ndarray):
         content = str(value.tolist()).encode() if value.dtype.hasobject else value.tobytes()
         return f"{value.dtype} {value.shape} {hashlib.sha256(content).hexdigest()[:16]}"
@@ -60,12 +62,18 @@ def describe(value: Any, within: tuple[int, ...] = ()) -> Any:
         return inner(_function(value))
     if isinstance(value, type) and not _installed(value.__module__):
         return inner(_class(value))
+    if hasattr(value, "cache_info") and hasattr(value, "__wrapped__"):  # else it would pass for a built-in
+        return inner(value.__wrapped__)
+    if isinstance(value, cached_property):
+        return inner(value.func)
     if isinstance(value, type) or inspect.isroutine(value) or isinstance(value, np.ufunc):
         made = inspect.getclosurevars(value).nonlocals if isinstance(value, FunctionType) else None
         return inner([value.__name__, made]) if made else value.__name__
     if hasattr(value, "__wrapped__"):
         return inner(value.__wrapped__)
-    if hasattr(value, "__dict__") and not sparse.issparse(value):
+    # A Timestamp, say, keeps its state outside its __dict__.
+    opaque = _installed(type(value).__module__) and type(value).__reduce__ is not object.__reduce__
+    if hasattr(value, "__dict__") and not (opaque or sparse.issparse(value)):
         return inner({"class": type(value), **_attributes(value)})
     try:
         return joblib.hash(value)
@@ -80,7 +88,10 @@ def _attributes(value: Any) -> dict[str, Any]:
         return found
     if not type(value).__module__.startswith("cst_lib."):  # whose defaults come and go with its versions
         defaults = {name: repr(p.default) for name, p in inspect.signature(type(value)).parameters.items()}
-        return {name: setting for name, setting in found.items() if repr(setting) != defaults.get(name)}
+        changed = {name: setting for name, setting in found.items() if repr(setting) != defaults.get(name)}
+        return {
+            name: repr(s) if isinstance(s, float) else s for name, s in changed.items()
+        }  # 1.0 is a share, 1 a count
     if "training" in found:
         found["training"] = found["training"] or Training()
     return {name: setting for name, setting in found.items() if setting is not None and name != "device"}
@@ -94,15 +105,27 @@ def _installed(module: str | None) -> bool:
     return bool(packaged) or module.partition(".")[0] == "cst_lib"
 
 
+def _is_folder(module: ModuleType) -> bool:
+    """A package without an __init__.py."""
+    return "__path__" in vars(module) and not vars(module).get("__file__")
+
+
 def _function(function: FunctionType) -> dict[str, Any]:
     source, codes = _source(function), list(_codes(function.__code__))
     loaded = [op.argval for code in codes for op in dis.get_instructions(code) if op.opname == "LOAD_GLOBAL"]
     read = {name: function.__globals__[name] for name in loaded if name in function.__globals__}
     read |= dict(zip(function.__code__.co_freevars, (c.cell_contents for c in function.__closure__ or ()), strict=True))
-    for name, module in list(read.items()):
-        if isinstance(module, ModuleType) and not _installed(module.__name__):
-            read |= {f"{name}.{n}": vars(module)[n] for code in codes for n in code.co_names if n in vars(module)}
-    return {"source": source, "defaults": [function.__defaults__, function.__kwdefaults__], **_settings(read, source)}
+    names, reached = {name for code in codes for name in code.co_names}, list(read.items())
+    for name, module in reached:  # which grows, to follow package.module.function
+        if isinstance(module, ModuleType) and (not _installed(module.__name__) or _is_folder(module)):
+            unseen = names & set(vars(module)) - set(name.split(".")[1:])
+            reached += [(f"{name}.{n}", vars(module)[n]) for n in unseen]
+    read = dict(reached)
+    return {
+        "source": source,
+        "defaults": [function.__defaults__, function.__kwdefaults__],
+        **_settings(read, source, r"(?<!\.)"),
+    }
 
 
 def _class(kind: type) -> dict[str, Any]:
@@ -115,9 +138,9 @@ def _class(kind: type) -> dict[str, Any]:
     return {"bases": kind.__bases__, **_settings(members, sources)}
 
 
-def _settings(values: dict[str, Any], source: str) -> dict[str, Any]:
-    """A counter or a diary that the code itself keeps is no setting."""
-    tally = r"\b{}(\[[^]]*\])?( \+= 1\b|\.append\()"
+def _settings(values: dict[str, Any], source: str, before: str = "") -> dict[str, Any]:
+    """A counter or a diary that the code itself keeps is no setting. `before` must precede its name."""
+    tally = before + r"\b{}(\[[^]]*\])?( \+= 1\b|\.append\()"
     return {name: values[name] for name in sorted(values) if not re.search(tally.format(re.escape(name)), source)}
 
 
@@ -127,14 +150,26 @@ def _codes(code: CodeType) -> Iterator[CodeType]:
         yield from _codes(constant) if isinstance(constant, CodeType) else ()
 
 
+def _edited(function: FunctionType) -> bool:
+    """Whether its module's file has changed since the import, so that the source is not what will run."""
+    if function.__globals__.get("__name__") == "__main__" or "__file__" not in function.__globals__:
+        return False
+    text = "".join(linecache.getlines(function.__code__.co_filename))
+    return function.__code__ not in _codes(compile(text, "", "exec", dont_inherit=True))
+
+
 def _source(function: FunctionType) -> str:
     try:
-        tree = ast.parse(textwrap.dedent(inspect.getsource(function.__code__))).body[0]
-    except (OSError, SyntaxError):
+        tree: ast.AST | None = ast.parse(textwrap.dedent(inspect.getsource(function.__code__))).body[0]
+        tree = None if _edited(function) else tree
+    except (OSError, SyntaxError, IndexError):
         tree = None
     if isinstance(tree, ast.FunctionDef) and tree.name == function.__code__.co_name:
         tree.body = tree.body[ast.get_docstring(tree) is not None :]
         return ast.unparse(tree).replace('"', "'")
     # A lambda shares its line with other code, and a function typed at a prompt has no source.
     codes = _codes(function.__code__)
-    return re.sub(r"<code object.*?>(?=,|\))", "", str([(c.co_code.hex(), c.co_consts, c.co_names) for c in codes]))
+    given = sorted({"hidden", "propensity"} & set(function.__code__.co_varnames)) or ""  # passed by name
+    return str(given) + re.sub(
+        r"<code object.*?>(?=,|\))", "", str([(c.co_code.hex(), c.co_consts, c.co_names) for c in codes])
+    )
