@@ -12,7 +12,7 @@
 
 # %% tags=["parameters", "hide-input"]
 datasets = ["D1", "D2", "D3", "D4", "D5", "yeast", "scene"]
-seeds = [0, 1, 2, 3, 4]
+seeds = [0, 1, 2, 3, 4]  # the changes of setting use three
 rows = None  # in each log; None is 1,000 for pricing, and otherwise all
 epochs = 800  # of DM on pricing; the other runs are in proportion
 jobs = (
@@ -24,6 +24,8 @@ device = "cpu"
 out = None  # a folder that keeps new rows; a temporary one by default
 
 # %% tags=["experiment", "hide-input"] mystnb={"code_prompt_show": "Show the set-up", "code_prompt_hide": "Hide the set-up"}
+
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -147,10 +149,12 @@ pd.DataFrame(lines).T.rename_axis("learning rate").round(3)
 
 
 # %% tags=["experiment"]
-def two_clocks(k, length, rate):
+def two_clocks(k, length, rate, optimizer="sgd"):
     def training(factor):
         ticks = [factor * epoch for epoch in log_spaced(length)]
-        return cst.Training.paper(ticks[-1], rate, checkpoints=ticks)
+        return cst.Training.paper(
+            ticks[-1], rate, optimizer=optimizer, checkpoints=ticks
+        )
 
     return {
         "DM": cst.DirectMethod(training=training(1)),
@@ -218,7 +222,14 @@ if book.unchanged:
     quote(".2f", ri_end=average["CST-RI"].iloc[-1], dm_end=average["DM"].iloc[-1])
 
 # %% [markdown]
-# PRICING
+# On the left, a reader who stops at 1,000 epochs sees two very different methods. On the right they
+# are one. DM's lowest loss is {glue:text}`dm_best` and CST-RI's is {glue:text}`ri_best`, at the same time on the slow clock.
+# Then both memorise the log. After {glue:text}`short` epochs DM's loss is {glue:text}`dm_end`, and after {glue:text}`long` epochs
+# CST-RI's is {glue:text}`ri_end`. So the gulf in the paper's tables can arise from reading one curve at two
+# places: DM far past its best, and CST-RI near it.
+#
+# An average can hide exceptions, so here is each data set alone. The epochs in the table are on
+# DM's clock.
 
 # %% tags=["hide-input"] mystnb={"figure": {"caption": "Test cross-entropy on each data set, with CST-RI's epochs divided by its number of actions, and 95% intervals over five seeds.", "name": "fig-slow-clock-each"}}
 on_one_clock = curves.assign(step=curves["clock"])
@@ -226,25 +237,78 @@ cst.plot_curves(
     on_one_clock, "test_loss", None, "Epoch, on DM's clock", "Test loss", log="xy"
 )
 
+
 # %% tags=["hide-input"]
-means = curves.groupby(["dataset", "method", "clock"], sort=False)["value"].mean()
-summary = means.groupby(["dataset", "method"], sort=False).agg(
-    **{
-        "lowest loss": "min",
-        "at epoch": lambda curve: int(curve.idxmin()[2]),
-        "last loss": "last",
-    }
-)
-summary.rename(index=NAMES).rename_axis([None, None]).round(2)
+def landmarks(rows):
+    means = rows.groupby(["dataset", "method", "clock"], sort=False)["value"].mean()
+    found = means.groupby(["dataset", "method"], sort=False).agg(
+        **{
+            "lowest loss": "min",
+            "at epoch": lambda curve: int(curve.idxmin()[2]),
+            "last loss": "last",
+        }
+    )
+    return found.rename(index=NAMES).rename_axis([None, None]).round(2)
+
+
+landmarks(curves)
 
 # %% [markdown]
-# EACH
+# On pricing the curves lie on top of each other for most of the way. They part at the very start,
+# where CST-RI is a little ahead, and again at the end. On Yeast and Scene, whose learning rate is
+# ten times larger, they part sooner, as the theorem's $\sqrt\eta$ would suggest. There too CST-RI's
+# lowest loss is about DM's. Here is its last loss minus DM's, paired by seed. A star marks a 95%
+# interval that excludes 0.
 
 # %%
 cst.differences(results, "soft_margin", against="DM", digits=2)
 
 # %% [markdown]
-# END
+# Where the curves part in the end, CST-RI is the worse one, on every data set.
+#
+# ## Changing the clock
+#
+# If this explanation is right, it should survive a change of setting. On D2 we try other numbers
+# of prices, and the paper's own learning rate of 0.001. We also try Adam, for which the explanation
+# predicts a failure. Adam divides each gradient by its typical size, which undoes a constant factor.
+
+# %% tags=["experiment"]
+length = max(2, 5 * epochs // 16)
+changes = {  # K, DM's epochs, the learning rate, the optimiser
+    "3 prices": (3, length, 0.01, "sgd"),
+    "24 prices": (24, length, 0.01, "sgd"),
+    "Rate 0.001": (10, 10 * length, 0.001, "sgd"),
+    "Adam": (10, length, 0.001, "adam"),
+}
+logs = {
+    name: partial(cst.make_problem, "D2", rows=rows, actions=k)
+    for name, (k, *_) in changes.items()
+    if "D2" in datasets
+}
+varied = cst.compare(
+    lambda name: two_clocks(*changes[name]),
+    logs,
+    seeds[:3],
+    store=cache,
+    jobs=jobs,
+    device=device,
+)
+
+# %% tags=["hide-input"] mystnb={"figure": {"caption": "Test cross-entropy on D2 under four changes, with CST-RI's epochs divided by the number of prices, and 95% intervals over three seeds.", "name": "fig-slow-clock-changes"}}
+varied = varied[varied["metric"] == "test_loss"]
+slowing = varied["dataset"].map({name: k for name, (k, *_) in changes.items()})
+varied = varied.assign(
+    step=varied["step"] / slowing.where(varied["method"] == "CST-RI", 1)
+)
+cst.plot_curves(
+    varied, "test_loss", None, "Epoch, on DM's clock", "Test loss", log="xy"
+)
+
+# %% tags=["hide-input"]
+landmarks(varied.assign(clock=varied["step"]))
+
+# %% [markdown]
+# VARIED
 #
 # ## Exercises
 #
