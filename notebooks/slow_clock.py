@@ -137,8 +137,8 @@ pd.DataFrame(lines).T.rename_axis("learning rate").round(3)
 
 # %% [markdown]
 # Each time the rate is divided by four the gap halves, as a square root should, and it stays under
-# the bound. The last column drops the factor $K$. That gap does not shrink, and at the smaller rates
-# it breaks the bound.
+# the bound. The last column drops the factor $K$. That gap does not shrink, and it breaks
+# the bound.
 #
 # ## Do the paper's networks keep that time?
 #
@@ -197,7 +197,9 @@ results = cst.compare(
 
 # %%
 curves = results[results["metric"] == "test_loss"]
-slowing = curves["dataset"].map(K).where(curves["method"] == "CST-RI", 1)
+slowing = (
+    curves["dataset"].map(K).astype(float).where(curves["method"] == "CST-RI", 1)
+)
 curves = curves.assign(clock=curves["step"] / slowing)
 first = curves.query("dataset == 'D2' and seed == @seeds[0] and clock == @early")
 first.round(3).reset_index(drop=True)
@@ -296,7 +298,11 @@ varied = cst.compare(
 
 # %% tags=["hide-input"] mystnb={"figure": {"caption": "Test cross-entropy on D2 under four changes, with CST-RI's epochs divided by the number of prices, and 95% intervals over three seeds.", "name": "fig-slow-clock-changes"}}
 varied = varied[varied["metric"] == "test_loss"]
-slowing = varied["dataset"].map({name: k for name, (k, *_) in changes.items()})
+slowing = (
+    varied["dataset"]
+    .map({name: k for name, (k, *_) in changes.items()})
+    .astype(float)
+)
 varied = varied.assign(
     step=varied["step"] / slowing.where(varied["method"] == "CST-RI", 1)
 )
@@ -305,10 +311,29 @@ cst.plot_curves(
 )
 
 # %% tags=["hide-input"]
-landmarks(varied.assign(clock=varied["step"]))
+found = landmarks(varied.assign(clock=varied["step"]))
+found
+
+# %% tags=["remove-cell"]
+if book.unchanged:
+    lowest = found.loc["Adam", "at epoch"]
+    quote(".0f", adam_factor=10 * lowest["CST-RI"] / lowest["DM"])
 
 # %% [markdown]
-# VARIED
+# The factor follows the number of prices, and at the paper's learning rate the two curves can hardly
+# be told apart. Under Adam the clock is indeed wrong, but it does not vanish: CST-RI reaches its lowest
+# loss about {glue:text}`adam_factor` times later than DM, in place of ten. The likely reason, which we have not tested, is
+# that the pseudo-labels' noise swells the typical size by which Adam divides. It overfits all the same.
+#
+# ## What it means
+#
+# In these runs, random imputation does not protect a network from overfitting. It postpones it. That is
+# of real use to someone with a fixed budget of epochs that is too long for DM, but the budget is then a
+# setting to tune, just as DM's stopping point is. And "until convergence" cannot describe a run of ours
+# that matches the paper's tables, since CST-RI is still moving there. We do not have the paper's own
+# runs, so this is an explanation that fits its numbers, and not a record of what happened.
+#
+# The book comes with this chapter's rows. Computing them again takes {glue:text}`minutes` minutes of one core.
 #
 # ## Exercises
 #
