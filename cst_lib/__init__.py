@@ -8,6 +8,7 @@ __version__ = "0.2.0"
 # Names are imported when first used, so that `cst --help` need not wait for torch.
 _MODULES = {
     "analysis.analyze": ["Analysis", "analyze"],
+    "analysis.rule": ["Rule"],
     "checks": ["LogWarning"],
     "datasets.multilabel": ["Labelled"],
     "datasets.named": ["make_problem"],

@@ -15,6 +15,13 @@ from cst_lib.propensity import LoggingPolicy
 METHODS = ("dm", "ips", "snips", "dr", "sndr", "switch", "shrink")
 CONFIDENCE = 0.95
 FEW_ROWS = 50
+FEW_CARRIERS, MANY_CARRIERS = 3, 200  # below the first there is no interval, and below the second a wider one
+FEW_GROUPS, FEW_SUCCESSES = 10, 5
+LONG_TAIL = 0.7  # Hill's index of the 30 largest errors; from 0.5 on, a tail that went on like this has no variance
+MISFIT = (
+    "The propensities do not fit the actions that were taken. Each must be the probability of its row's own action: "
+    "for a row that was not treated, 1 - P(treated)."
+)
 
 
 @dataclass(frozen=True)
@@ -91,18 +98,22 @@ def estimate(
         propensity = LoggingPolicy(log, seed_from(random_state), trees=True).propensity
     weight = policy[logged] / propensity
     direct, residual = (policy * predicted).sum(axis=1), log.reward - predicted[logged]
-    result = _combine(method, direct, residual, weight, threshold)
-    if gap := _missing_support(log, policy, weight):
+    result = _combine(method, direct, residual, weight, threshold, log.group_index)
+    if gap := (misfit(log) if method != "dm" else "") or _missing_support(log, policy, weight):
         _warn(gap)
         blind = method in ("ips", "snips") and not weight.any()
-        return replace(result, value=np.nan if blind else result.value, low=np.nan, high=np.nan, note=gap)
+        return withheld(replace(result, value=np.nan) if blind else result, gap)
     if method != "dm" and effective_rows(weight) < min(FEW_ROWS, len(log) / 10):
         _warn(heavy_weights(weight))
-    return result
+    result = allow_for_unseen(result, log, weight, residual)
+    low, high = payoff_range(log)
+    if low <= result.value <= high:
+        return within(result, low, high)
+    return replace(result, note=result.note or "The value lies outside the payoffs' range, so it is not to be trusted.")
 
 
 def _combine(
-    method: str, direct: np.ndarray, residual: np.ndarray, weight: np.ndarray, threshold: float | None
+    method: str, direct: np.ndarray, residual: np.ndarray, weight: np.ndarray, threshold: float | None, group: Any
 ) -> Estimate:
     """Every estimator is the model's answer plus a weighted mean of its errors. IPS has a model of 0."""
     rows = effective_rows(weight)
@@ -112,12 +123,14 @@ def _combine(
     if method in ("snips", "sndr") and weight.any():
         correction = weight @ residual / weight.sum()
         # The ratio, linearised: the same mean, and the spread that the delta method gives.
-        return mean_with_interval(direct + correction + weight / weight.mean() * (residual - correction), rows)
-    unbiased = mean_with_interval(direct + weight * residual, rows)
+        return mean_with_interval(direct + correction + weight / weight.mean() * (residual - correction), rows, group)
+    unbiased = mean_with_interval(direct + weight * residual, rows, group)
     tamed = _tamed(method, weight, threshold)
     if np.array_equal(tamed, weight):
         return unbiased
-    biased = mean_with_interval(direct + tamed * residual, effective_rows(tamed))
+    biased = mean_with_interval(direct + tamed * residual, effective_rows(tamed), group)
+    if np.isnan(unbiased.low):
+        return withheld(biased, unbiased.note)
     note = "Taming the weights adds a bias of unknown size, so the interval also spans that of the untamed estimate."
     low, high = np.fmin(biased.low, unbiased.low), np.fmax(biased.high, unbiased.high)
     return replace(biased, low=float(low), high=float(high), note=note)
@@ -131,13 +144,90 @@ def _tamed(method: str, weight: np.ndarray, threshold: float | None) -> np.ndarr
     return np.minimum(weight, threshold or np.inf)
 
 
-def mean_with_interval(terms: np.ndarray, rows: float, extra_variance: float = 0.0) -> Estimate:
+def mean_with_interval(terms: np.ndarray, rows: float, group: Any = None, extra_variance: float = 0.0) -> Estimate:
+    """Student's interval for the terms' mean, with each group's terms taken together."""
     value = float(terms.mean())
+    found = Estimate(value, np.nan, np.nan, rows)
     if np.ptp(terms) <= 1e-12 * abs(value):
-        return Estimate(value, np.nan, np.nan, rows, "No interval: the rows that count show no variation.")
-    error = ((terms.var(ddof=1) + extra_variance) / len(terms)) ** 0.5
-    margin = float(stats.t.ppf((1 + CONFIDENCE) / 2, len(terms) - 1) * error)
-    return Estimate(value, value - margin, value + margin, rows)
+        return withheld(found, "No interval: the rows that count show no variation.")
+    if note := _too_few(terms, group):
+        return withheld(found, note)
+    sums = unit_sums(terms - value, group)
+    error = (sums @ sums * len(sums) / (len(sums) - 1) / len(terms) ** 2 + extra_variance) ** 0.5
+    freedom, skew = len(sums) - 1.0, 0.0
+    if 0 < (carriers := effective_rows(sums**2)) < MANY_CARRIERS:
+        # The spread is itself uncertain (Satterthwaite), and a long tail hides on one side (Cornish and Fisher).
+        freedom, skew = min(freedom, 2 * carriers), (sums**3).sum() / (sums @ sums) ** 1.5
+    t = stats.t.ppf((1 + CONFIDENCE) / 2, freedom)
+    tail = skew * (2 * t**2 + 1) / 6
+    return Estimate(value, float(value - (t - min(tail, 0)) * error), float(value + (t + max(tail, 0)) * error), rows)
+
+
+def unit_sums(terms: np.ndarray, group: np.ndarray | None) -> np.ndarray:
+    return terms if group is None else np.bincount(pd.factorize(group)[0], terms)
+
+
+def z_score(terms: np.ndarray, group: np.ndarray | None) -> float:
+    """How many standard errors the terms' mean lies above 0."""
+    return float(terms.sum() / (np.linalg.norm(unit_sums(terms, group)) or 1))
+
+
+def _too_few(terms: np.ndarray, group: np.ndarray | None) -> str:
+    # With k successes among many failures, k rows carry the spread. With a long tail, the few largest do.
+    if effective_rows((terms - terms.mean()) ** 2) < min(FEW_CARRIERS, len(terms) / 12):
+        return (
+            f"No interval: two or three of the {len(terms):,} rows carry the estimate, as rare successes or outliers."
+        )
+    if group is not None and (groups := effective_rows(np.bincount(group))) < FEW_GROUPS:
+        return (
+            f"No interval: allowing for their sizes, there are only {groups:.0f} groups, and {FEW_GROUPS} are needed."
+        )
+    return ""
+
+
+def allow_for_unseen(found: Estimate, log: Log, weight: np.ndarray, residual: np.ndarray) -> Estimate:
+    """The spread of the rows that count says nothing of outcomes too rare to be among them."""
+    if np.isnan(found.low):
+        return found
+    if log.amounts is not None:
+        largest = np.sort(np.abs(residual - np.median(residual)))[-1 - min(30, len(log) // 10) :] + 1e-9 * np.ptp(
+            log.reward
+        )
+        if len(largest) > 1 and np.log(largest[1:] / largest[0]).mean() > LONG_TAIL:
+            return withheld(found, "No interval: a few amounts dwarf the rest, and still larger ones may be unseen.")
+    counts = np.bincount(log.class_index[weight > 0], minlength=1)
+    if (others := counts.sum() - counts.max()) >= FEW_SUCCESSES:
+        return found
+    more = 3 * np.ptp(payoff_range(log)) / max(effective_rows(weight), 1)  # the rule of three
+    note = f"The interval is widened: all but {others} of the rows that count have the same outcome."
+    return replace(found, low=found.low - more, high=found.high + more, note=note)
+
+
+def withheld(found: Estimate, note: str) -> Estimate:
+    return replace(found, low=np.nan, high=np.nan, note=note)
+
+
+def within(found: Estimate, low: float, high: float) -> Estimate:
+    value, low, high = np.clip([found.value, found.low, found.high], low, high).tolist()
+    return replace(found, value=value, low=low, high=high)
+
+
+def payoff_range(log: Log) -> tuple[float, float]:
+    payoffs = np.append(log.reward, np.asarray(log.payoff_table))
+    return payoffs.min(), payoffs.max()
+
+
+def misfit(log: Log) -> str:
+    """Why the logged propensities cannot be the logged actions' probabilities, if they cannot."""
+    if log.propensity is None:
+        return ""
+    # An action's weights add up to the rows that could have got it: never more than all, and of two actions the same.
+    weights = ((log.action_index == action) / log.propensity for action in range(len(log.actions)))
+    surprise = [z_score(weight - 1.05, log.group_index) for weight in weights]
+    if len(log.actions) == 2 and np.ptp(log.action_index):
+        difference = (2 * log.action_index - 1) * (np.abs(log.propensity - 0.5) < 0.49) / log.propensity
+        surprise += [z_score(sign * difference - 0.03, log.group_index) for sign in (1, -1)]
+    return MISFIT if max(surprise) > 4 else ""
 
 
 def heavy_weights(weight: np.ndarray) -> str:

@@ -11,7 +11,9 @@ from cst_lib.checks import as_pandas, fold, is_blank, listing, refuse_rows
 
 Matrix: TypeAlias = Any  # (rows, features): a float array or a CSR matrix
 
-MAX_CATEGORIES = 100  # for each column; rarer ones are treated like a category never seen
+MANY_CATEGORIES = 100  # past these, a column's categories are told apart only if they repeat
+MAX_CATEGORIES = 10_000  # rarer ones are treated like a category never seen
+DENSE_NUMBERS = 10_000_000
 FAR = 10  # a value is a sentinel if it lies this many times the others' range away from them
 
 
@@ -60,15 +62,17 @@ def _numbers(values: pd.Series, kind: str) -> np.ndarray:
     return array
 
 
-def _words(values: pd.Series) -> pd.Series:
+def words(values: pd.Series) -> pd.Series:
     # 3 and 3.0 are one category: a gap in a column is enough to turn its integers into floats.
     codes, distinct = pd.factorize(values)
-    words = [fold(int(v) if isinstance(v, float) and v.is_integer() else v) for v in distinct]
-    return pd.Series(np.array([*words, ""], dtype=object)[codes])
+    folded = [fold(int(v) if isinstance(v, float) and v.is_integer() else v) for v in distinct]
+    return pd.Series(np.array([*folded, ""], dtype=object)[codes])
 
 
 @dataclass(frozen=True)
-class _Column:
+class Coding:
+    """How one column of a context becomes numbers."""
+
     name: Any
     kind: str  # "number", "date" or "category"
     fill: float = 0.0
@@ -76,44 +80,61 @@ class _Column:
     categories: tuple[str, ...] = ()
 
     @classmethod
-    def learn(cls, name: Any, values: pd.Series) -> "_Column":
+    def learn(cls, name: Any, values: pd.Series) -> "Coding":
         inferred = pd.api.types.infer_dtype(values, skipna=True)
         if inferred in ("datetime64", "datetime", "date"):
             kind = "date"
         elif values.dtype.kind in "biufm" or inferred in ("integer", "floating", "mixed-integer-float", "decimal"):
             kind = "number"
         else:
-            common = _words(values).value_counts().sort_index().nlargest(MAX_CATEGORIES)
+            counts = words(values).value_counts().sort_index()
+            common = counts.nlargest(int(np.clip((counts > 1).sum(), MANY_CATEGORIES, MAX_CATEGORIES)))
             return cls(name, "category", categories=tuple(sorted(common.index)))
-        numbers = _numbers(values.rename(f"context column {name!r}"), kind)
+        numbers = cls(name, kind).read(values)
         gaps = np.isnan(numbers)
         return cls(name, kind, 0.0 if gaps.all() else float(np.median(numbers[~gaps])), bool(gaps.any()))
 
-    def encode(self, values: pd.Series) -> np.ndarray:
+    def read(self, values: pd.Series) -> np.ndarray:
+        """Numbers with NaN where blank, or positions in `categories` with -1 for any other."""
         if self.kind == "category":
-            return pd.Index(self.categories).get_indexer(_words(values))[:, None] == np.arange(len(self.categories))
-        numbers = _numbers(values.rename(f"context column {self.name!r}"), self.kind)
-        gaps = np.isnan(numbers)
-        parts = [np.where(gaps, self.fill, numbers)]
+            return pd.Index(self.categories).get_indexer(words(values))
+        return _numbers(values.rename(f"context column {self.name!r}"), self.kind)
+
+    def encode(self, read: np.ndarray) -> Matrix:
+        if self.kind == "category":
+            return sparse.eye(len(self.categories) + 1, len(self.categories), format="csr")[read]
+        gaps = np.isnan(read)
+        parts = [np.where(gaps, self.fill, read)]
         if self.kind == "date":
             parts += [wave(2 * np.pi * parts[0] / days) for days in (7, 365.25) for wave in (np.sin, np.cos)]
         return np.column_stack([*parts, gaps] if self.has_gaps else parts)
 
 
+_Column = Coding  # its name in pickles of version 0.1
+
+
 class Encoder:
-    """Numbers stay, gaps get the median and a flag, text is one-hot, dates gain weekly and yearly waves."""
+    """Numbers stay, gaps get the median and a flag, text is one-hot, dates gain weekly and yearly waves.
+
+    A table with a great many categories becomes a sparse matrix, so that memory follows the table's size.
+    """
+
+    scalers: "list[Scaler | None] | None" = None  # for such a table's numbers, which cannot be centred later
 
     def __init__(self, table: Any) -> None:
         self.width = table.shape[1]
         self.named = isinstance(table, pd.DataFrame)
         self.sparse = sparse.issparse(table)
-        self.columns: list[_Column] = []
+        self.columns: list[Coding] = []
         if self.named or not (self.sparse or np.isfinite(table).all()):
-            self.columns = [_Column.learn(name, values) for name, values in pd.DataFrame(table).items()]
+            self.columns = [Coding.learn(name, values) for name, values in pd.DataFrame(table).items()]
         elif not self.sparse:
             self.fill = np.median(table[:: max(1, len(table) // 2000)], axis=0)
+        categories = sum(len(coding.categories) for coding in self.columns)
+        if categories > 5 * MANY_CATEGORIES or categories > 30 and categories * len(table) > DENSE_NUMBERS:
+            self.scalers = [None if c.categories else Scaler.learn(c.encode(read)) for c, read in self.read(table)]
 
-    def __call__(self, context: Any) -> Matrix:
+    def _aligned(self, context: Any) -> Any:
         table = as_table(context := as_pandas(context))
         if self.named and isinstance(context, pd.DataFrame | pd.Series):
             absent = [c.name for c in self.columns if c.name not in table.columns]
@@ -124,16 +145,28 @@ class Encoder:
             raise ValueError(f"context has {table.shape[1]} features, but the log had {self.width}.")
         if self.sparse:
             return table if sparse.issparse(table) else as_table(sparse.csr_matrix(np.asarray(table, float)))
-        if sparse.issparse(table):
-            table = table.toarray()
-        if not self.columns and isinstance(table, np.ndarray) and np.isfinite(table).all():
+        return dense(table)
+
+    def read(self, context: Any) -> list[tuple[Coding, np.ndarray]]:
+        """The user's own columns, each as its coding reads it. A sparse context has none."""
+        if self.sparse:
+            return []
+        frame = pd.DataFrame(self._aligned(context))
+        columns = self.columns or [Coding(i, "number", fill) for i, fill in enumerate(self.fill)]
+        return [(coding, coding.read(frame.iloc[:, i])) for i, coding in enumerate(columns)]
+
+    def __call__(self, context: Any) -> Matrix:
+        table = self._aligned(context)
+        if self.sparse or not self.columns and isinstance(table, np.ndarray) and np.isfinite(table).all():
             return table
-        columns = self.columns or [_Column(i, "number", fill) for i, fill in enumerate(self.fill)]
-        frame = pd.DataFrame(table)
-        return np.hstack([c.encode(frame.iloc[:, i]) for i, c in enumerate(columns)], dtype=float)
+        blocks = [coding.encode(read) for coding, read in self.read(table)]
+        if self.scalers is None:
+            return np.hstack(list(map(dense, blocks)), dtype=float)
+        scaled = [sparse.csr_matrix(s(block)) if s else block for s, block in zip(self.scalers, blocks, strict=True)]
+        return sparse.hstack(scaled, format="csr", dtype=np.float32)
 
 
-def _ordinary_range(column: np.ndarray) -> tuple[float, float, float]:
+def ordinary_range(column: np.ndarray) -> tuple[float, float, float]:
     """The lowest and highest values that are no sentinels, and the distance beyond them at which one would be.
 
     Each distinct value counts once, so a 999999 is found however often it occurs.
@@ -159,12 +192,12 @@ class Scaler:
 
     center: np.ndarray
     scale: np.ndarray
-    ordinary: np.ndarray | None = None  # (3, features), as `_ordinary_range` gives
+    ordinary: np.ndarray | None = None  # (3, features), as `ordinary_range` gives
 
     @classmethod
     def learn(cls, matrix: Matrix) -> "Scaler":
         if not sparse.issparse(matrix):
-            ordinary = np.array([_ordinary_range(column) for column in matrix.T]).T
+            ordinary = np.array([ordinary_range(column) for column in matrix.T]).T
             matrix = _without_sentinels(matrix, *ordinary)
             spread = np.where(np.ptp(matrix, axis=0) > 0, matrix.std(axis=0, dtype=float), 1.0)
             return cls(matrix.mean(axis=0, dtype=float), spread, ordinary)
@@ -172,7 +205,7 @@ class Scaler:
         ordinary, wide = np.outer([-1, 1, 5 * FAR], scale), np.flatnonzero(scale > FAR)
         columns = matrix[:, wide].tocsc()
         for j, stored in zip(wide, np.split(columns.data, columns.indptr[1:-1]), strict=False):
-            ordinary[:, j] = _ordinary_range(np.append(stored, 0))
+            ordinary[:, j] = ordinary_range(np.append(stored, 0))
             ordinary[:2, j] = min(ordinary[0, j], 0), max(ordinary[1, j], 0)
             scale[j] = max(np.abs(_without_sentinels(stored, *ordinary[:, j])).max(), 1.0)
         return cls(np.zeros(matrix.shape[1]), scale, ordinary)
@@ -190,3 +223,7 @@ class Scaler:
 def _without_sentinels(values: np.ndarray, low: Any, high: Any, reach: Any) -> np.ndarray:
     far, step = (values < low - reach) | (values > high + reach), np.maximum(high - low, reach / 5 / FAR) / 4
     return np.where(far, np.clip(values, low - step, high + step), values) if far.any() else values
+
+
+def dense(matrix: Matrix) -> np.ndarray:
+    return matrix.toarray() if sparse.issparse(matrix) else matrix

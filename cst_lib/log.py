@@ -1,11 +1,13 @@
 """What a log is, and the checks that it must pass."""
 
 import copy
+import os
 import warnings
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from sklearn.feature_selection import r_regression
 
 from cst_lib.checks import LogWarning, column, is_blank, listing, refuse_rows
 from cst_lib.features import Encoder, as_table
@@ -70,7 +72,7 @@ class Log(LoggedRows):
     action : sequence
         The action taken, in your own labels.
     outcome : sequence
-        Classes, or numeric amounts. With more than 20 distinct numbers, outcome models see up to 8 bins.
+        Classes, or numeric amounts. With more than 20 distinct numbers, classifiers see up to 8 bins.
     propensity : sequence, optional
         The probability with which the logged action was chosen. Estimated where it is needed and absent.
     actions : sequence, optional
@@ -80,6 +82,9 @@ class Log(LoggedRows):
         gets 1 or 0 for a success or failure, and otherwise the class or amount.
     success : optional
         The good one of two outcomes, unless they are 1/0, yes/no or true/false.
+    group : sequence, optional
+        Each row's customer, branch or other unit, if units repeat. `analyze` keeps a unit in one fold, and
+        intervals count it once. A row with a blank stands alone.
 
     Attributes
     ----------
@@ -89,15 +94,19 @@ class Log(LoggedRows):
         Copies of the input.
     features : array or CSR matrix of shape (rows, features)
         The context as numbers. ``encoder(new_context)`` codes new rows in the same way.
-    action_index, class_index : array
-        Each row's position in ``actions`` and in ``classes``.
+    action_index, class_index, group_index : array
+        Each row's position in ``actions``, in ``classes`` and among the units. Without units, the last is None.
     payoff_table : array of shape (actions, classes), or None
         What each outcome pays under each action. None if the outcomes are only names.
     notes : list of str
         The warnings that were given about this log.
     """
 
-    PER_ROW: tuple[str, ...] = ("action_index", "class_index", "outcome", "propensity", "row_payoffs")
+    PER_ROW: tuple[str, ...] = ("action_index", "class_index", "outcome", "propensity", "row_payoffs", "group_index")
+    group_index: np.ndarray | None = None
+    action_name: Any = "action"
+    goal = "the payoff"  # in the user's words
+    minimize = False  # whether the payoffs are the goal's negative
 
     def __init__(
         self,
@@ -108,8 +117,9 @@ class Log(LoggedRows):
         actions: Any = None,
         payoff: Payoff = "outcome",
         success: Any = None,
+        group: Any = None,
     ) -> None:
-        check_rows(context=context, action=action, outcome=outcome, propensity=propensity)
+        check_rows(context=context, action=action, outcome=outcome, propensity=propensity, group=group)
         super().__init__(context)
         self.actions, self.action_index = _read_actions(column(action, "action"), actions)
         outcome = column(outcome, "outcome")
@@ -120,6 +130,10 @@ class Log(LoggedRows):
         self.payoff_table: np.ndarray | None = paid and paid[0]
         self.row_payoffs: np.ndarray | None = paid and paid[1]
         self.propensity = None if propensity is None else read_propensity(propensity)
+        if group is not None:
+            units = column(group, "group")
+            codes = np.where(is_blank(units), -1 - np.arange(len(units)), pd.factorize(units)[0])
+            self.group_index = pd.factorize(codes)[0]
         self.notes: list[str] = []
         unlogged = np.bincount(self.action_index, minlength=len(self.actions)) == 0
         if unlogged.any():
@@ -148,6 +162,21 @@ class Log(LoggedRows):
         if self.row_payoffs is None:
             raise no_payoff(self.classes)
         return self.row_payoffs
+
+    @property
+    def amounts(self) -> np.ndarray | None:
+        """The outcomes, if they are numbers with too many values to be taken as classes."""
+        if len(self.classes) <= 2:
+            return None
+        numbers = pd.to_numeric(self.outcome, errors="coerce").astype(float)
+        binned = self.classes.dtype.kind == "f" and (self.classes[self.class_index] != numbers).any()
+        return numbers if np.isfinite(numbers).all() and (binned or len(self.classes) > 5) else None
+
+    def new_rows(self, rows: Any) -> Any:
+        """The context of rows that are to be scored."""
+        if isinstance(rows, str | os.PathLike):
+            raise ValueError("Only a log from read_log knows how to read a file. Pass the rows themselves.")
+        return rows
 
     def note(self, message: str) -> None:
         self.notes.append(message)
@@ -192,7 +221,7 @@ def check_rows(**parts: Any) -> None:
     """The parts of a log must have the same rows, in the same order, and at least one."""
     lengths = {}
     for name, part in parts.items():
-        if part is None and name == "propensity":
+        if part is None and name in ("propensity", "group"):
             continue
         if isinstance(part, str) or not hasattr(part, "__len__") or getattr(part, "ndim", 1) == 0:
             raise ValueError(f"{name} must hold one value for each row, not {part!r}.")
@@ -229,6 +258,21 @@ def effective_rows(weight: np.ndarray) -> float:
     return float(relative.sum() ** 2 / (relative**2).sum())
 
 
+def bin_distortion(log: Log) -> str:
+    """A warning for a classifier of binned amounts, if the bins misstate what the actions pay."""
+    if log.amounts is None or log.payoff_table is None:
+        return ""
+    seen = log.payoff_table[log.action_index, log.class_index]
+    error = pd.Series(log.reward - seen).groupby(log.action_index).agg(["mean", "sem"])
+    if (error["mean"].abs() > 3 * error["sem"] + 1e-3 * log.reward.std()).any():
+        harm = f"That misstates an action's mean payoff by up to {error['mean'].abs().max():.3g}"
+    elif not np.allclose(log.reward, seen) and np.abs(r_regression(log.features, log.amounts)).max() > 0.9:
+        harm = "One feature nearly fixes the amount, so the bins hide any effect that is smaller than a bin"
+    else:
+        return ""
+    return f"This model sees the amounts as {len(log.classes)} bins. {harm}. SuperLearner models them as amounts."
+
+
 def no_payoff(classes: np.ndarray) -> ValueError:
     return ValueError(f"The outcomes {listing(classes)} have no numeric value. Give the log a payoff function.")
 
@@ -246,7 +290,7 @@ def _read_actions(action: pd.Series, declared: Any) -> tuple[np.ndarray, np.ndar
     if len(actions) > MAX_ACTIONS:
         raise ValueError(
             f"{labels.name} has {len(actions):,} distinct values, and the limit is {MAX_ACTIONS:,}. "
-            "Bin a continuous action, such as a price, into a few levels."
+            "Bin a continuous action, such as a price, into a few levels with read_log's bins (--bins)."
         )
     index = pd.Index(actions).get_indexer(pd.Index(action.tolist()))
     refuse_rows(action, index < 0, f"is not among the declared actions ({listing(actions)})")

@@ -9,29 +9,38 @@ import numpy as np
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
+from sklearn.neural_network import MLPClassifier
+from sklearn.tree import DecisionTreeClassifier
 
 from cst_lib.features import Matrix, Scaler
 from cst_lib.log import Log
 
 FOLDS = 3
 SMOOTHING = 0.01  # the share given to the actions' overall frequencies, which bounds every weight
+THIN_SUPPORT = 0.1  # of a uniform logger's probability: an action logged more rarely is an extrapolation
+TRAINING_ROWS = 30_000  # for the slower models
+NETWORK_FEATURES = 50
 Split = tuple[np.ndarray, np.ndarray]
 
 
-def splits(rows: np.ndarray, folds: int, seed: int) -> list[Split]:
-    """(training rows, held-out rows) for each fold. They depend on the seed alone, never on outcomes."""
-    if len(rows) < folds:
-        raise ValueError(f"{folds} folds need at least {folds} rows, but the log has {len(rows)}.")
-    fold = np.random.default_rng([seed, folds]).permutation(len(rows)) % folds
+def splits(rows: np.ndarray, folds: int, seed: int, group: np.ndarray | None = None) -> list[Split]:
+    """(training rows, held-out rows) for each fold. They depend on the seed and the units, never on outcomes."""
+    unit = np.arange(len(rows)) if group is None else np.unique(group[rows], return_inverse=True)[1]
+    if (units := unit.max(initial=-1) + 1) < folds:
+        what = "rows" if group is None else "groups"
+        raise ValueError(f"{folds} folds need at least {folds} {what}, but the log has {units}.")
+    fold = (np.random.default_rng([seed, folds]).permutation(units) % folds)[unit]
     return [(rows[fold != k], rows[fold == k]) for k in range(folds)]
 
 
 class LoggingPolicy:
     """The best of several models of the action, by out-of-fold likelihood.
 
-    Candidates are the actions' frequencies, ever less penalised logistic regressions and, with `trees`,
-    ever finer forests. Each family is followed for as long as it improves.
+    Candidates are the actions' frequencies, ever less penalised logistic regressions and, with `trees`, a single
+    tree, forests and a small network. Each family is followed while it improves.
     """
+
+    tree: Any = None  # finds the kinds of row that never got some action
 
     def __init__(self, log: Log, seed: int, *, trees: bool = False) -> None:
         self.scaler, action = Scaler.learn(log.features), log.action_index
@@ -39,11 +48,13 @@ class LoggingPolicy:
         self.models: list[Any] = []
         self.out_of_fold = np.tile(self.frequency, (len(log), 1))  # (rows, actions)
         self.propensity = self.frequency[action]
-        folds = splits(np.arange(len(log)), min(FOLDS, len(log)), seed)
+        folds = splits(np.arange(len(log)), min(FOLDS, len(log)), seed, log.group_index)
         if any(len(np.unique(action[train])) < 2 for train, _ in folds):
             return
         features = self.scaler(log.features)
-        for family in _families(log, seed)[: 2 if trees else 1]:
+        if trees:
+            self._find_gaps(log, features, seed)
+        for family in _families(log, seed)[: None if trees else 1]:
             last = -np.inf
             for models, policy in self._path(*family, features, action, folds):
                 propensity = policy[np.arange(len(log)), action]
@@ -53,6 +64,25 @@ class LoggingPolicy:
                 if likelihood < last - 1e-9:
                     break
                 last = likelihood
+            folds = [(at_most(TRAINING_ROWS, train), held) for train, held in folds]
+
+    def _find_gaps(self, log: Log, features: Matrix, seed: int) -> None:
+        """A smooth model blurs a rule such as "no credit for minors". A tree of significant splits keeps it."""
+        rows, actions = at_most(TRAINING_ROWS, np.arange(len(log))), len(log.actions)
+        units = len(rows) if log.group_index is None else len(np.unique(log.group_index[rows]))
+        bits = (actions + np.log(units * features.shape[1])) / np.log(2) / units
+        self.tree = DecisionTreeClassifier(
+            criterion="entropy", max_leaf_nodes=200, min_impurity_decrease=bits, random_state=seed % 2**32
+        ).fit(features[rows], log.action_index[rows])
+        counts = np.zeros((self.tree.tree_.node_count, actions))
+        np.add.at(counts, (self.tree.apply(features), log.action_index), 1)
+        size = counts.sum(axis=1, keepdims=True)
+        self.gaps = (counts < size * THIN_SUPPORT / actions) & (size * self.frequency > 5)
+
+    def thin(self, features: Matrix, policy: np.ndarray) -> np.ndarray:
+        """(rows, actions): whether rows like this one hardly ever got the action, given this `policy` for them."""
+        rare = policy < THIN_SUPPORT / np.count_nonzero(self.frequency)
+        return rare if self.tree is None else rare | self.gaps[self.tree.apply(self.scaler(features))]
 
     def _path(
         self, model: Any, name: str, values: np.ndarray, features: Matrix, action: np.ndarray, folds: list[Split]
@@ -85,14 +115,22 @@ def _families(log: Log, seed: int) -> list[tuple[Any, str, np.ndarray]]:
     # A tree holds one number for each leaf and action, so many actions call for larger leaves.
     leaves = np.clip([100, 30, 10, 3, 1], len(log) * len(log.actions) // 200_000, max(1, len(log) // 10))
     share = "sqrt" if log.features.shape[1] > 30 else 0.6
-    return [
-        (LogisticRegression(warm_start=True, tol=1e-3), "C", 10.0 ** np.arange(-3, 4)),
-        (
-            RandomForestClassifier(20, max_features=share, random_state=seed % 2**32),
-            "min_samples_leaf",
-            np.unique(leaves)[::-1],
-        ),
+    logistic, penalties = LogisticRegression(warm_start=True, tol=1e-3), 10.0 ** np.arange(-3, 4)
+    forest = RandomForestClassifier(20, max_features=share, max_depth=30, random_state=seed % 2**32)
+    tree = DecisionTreeClassifier(criterion="entropy", min_samples_leaf=int(leaves[2]), random_state=seed % 2**32)
+    families = [
+        (logistic, "C", penalties),
+        (tree, "max_leaf_nodes", np.array([4, 10, 30, 100])),
+        (forest, "min_samples_leaf", np.unique(leaves)[::-1]),
     ]
+    if log.features.shape[1] <= NETWORK_FEATURES:
+        network = MLPClassifier((16,), "tanh", solver="lbfgs", max_iter=80, random_state=seed % 2**32)
+        families.append((network, "alpha", np.array([5, 1.5, 0.5])))
+    return families
+
+
+def at_most(count: int, rows: np.ndarray) -> np.ndarray:
+    return rows if len(rows) <= count else np.sort(np.random.default_rng(0).choice(rows, count, replace=False))
 
 
 def with_propensity(log: Log, seed: int) -> Log:

@@ -135,12 +135,14 @@ pd.DataFrame(found).T.drop(columns="note").astype(float).round(2)
 
 # %%
 def coverage(rare, logs=600):
-    hits = []
+    ends = []
     for _ in range(logs):
         log, policy, predicted = simulate(rare)
         found = [cst.estimate(log, policy, m, predicted) for m in COMPARED]
-        hits.append([e.low <= TRUTH <= e.high for e in found])
-    return pd.Series(np.mean(hits, axis=0), COMPARED)
+        ends.append([(e.low, e.high) for e in found])
+    low, high = np.transpose(ends)
+    hits = ((low <= TRUTH) & (high >= TRUTH)).mean(axis=1)
+    return pd.Series([*hits, np.isnan(low).mean()], [*COMPARED, "no interval"])
 
 
 COMPARED = ["ips", "snips", "dr"]
@@ -164,12 +166,14 @@ axes.legend()
 plt.show()
 
 # %% tags=["remove-cell"]
-quote(".0%", worst=covered.iloc[-1].min(), light=covered.iloc[0].mean())
+hits, silent = covered[COMPARED], covered["no interval"].iloc[-1]
+quote(".0%", worst=hits.iloc[-1].min(), light=hits.iloc[0].mean(), silent=silent)
 
 # %% [markdown]
 # With light weights the coverage is {glue:text}`light`. At the heavy end only about three rows match
-# the policy, and it falls as low as {glue:text}`worst`. SNIPS suffers most. Its interval comes from the spread
-# among the matching rows, and so few rows often agree by chance.
+# the policy, and it falls as low as {glue:text}`worst`. SNIPS suffers most. An interval comes from the spread
+# among the matching rows, and so few rows often agree by chance. `estimate` gives none when two or three
+# rows carry it, which here is so for {glue:text}`silent` of the estimates.
 #
 # So read an interval together with its effective sample size. `estimate` warns when that is
 # both under 50 and under a tenth of the rows. We silenced those warnings above.

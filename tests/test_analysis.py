@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import pickle
+import re
 from pathlib import Path
 
 import numpy as np
@@ -10,22 +11,34 @@ import pytest
 
 import cst_lib as cst
 from cst_lib import atomic
+from cst_lib.analysis import output, report
 from cst_lib.cli import main
 from cst_lib.datasets.offers import PRICES, offers
+from cst_lib.propensity import LoggingPolicy
+from cst_lib.sources import ROOT
 
 CASES = Path(__file__).parent / "cases"
+RELEASED_KEYS = """format_version finding value lift_over_logged lift_over_best_single logged_value best_single_action
+warnings rows extrapolated_rows features actions propensities model files"""
 
 
 def command(path, out, *more):
     return main(["analyze", str(path), "--action", "price", "--outcome", "bought", "--out", str(out), *map(str, more)])
 
 
-def test_one_command_prices_the_offers_well(tmp_path):
+def test_one_command_prices_the_offers_well(tmp_path, monkeypatch):
+    results, write = [], output.write
+    monkeypatch.setattr(output, "write", lambda result, *rest: results.append(result) or write(result, *rest))
     assert command(CASES / "offers.csv", tmp_path, "--payoff", "revenue") == 0
     table = pd.read_csv(tmp_path / "recommendations.csv").merge(pd.read_csv(CASES / "offers-truth.csv"))
     truth = np.mean([price * table.at[row, f"p_buy_{price}"] for row, price in table["recommendation"].items()])
     summary = json.loads((tmp_path / "summary.json").read_text())
-    assert len(table) == 5000 and truth >= 7.8
+    assert len(table) == 5000 and truth >= 7.9
+    by_rule = results[0].rule.recommend(CASES / "offers.csv")
+    assert np.mean([price * table.at[row, f"p_buy_{price}"] for row, price in enumerate(by_rule)]) >= 7.75
+    assert set(summary) >= set(RELEASED_KEYS.split()) and summary["rule"]["text"] == str(results[0].rule)
+    gain = 100 * summary["rule"]["lift_over_logged"]["value"] / summary["logged_value"]
+    assert f"would beat the logged actions: the gain is {gain:.1f}%" in summary["finding"][2]
     assert summary["value"]["low"] < truth < summary["value"]["high"]
     assert summary["lift_over_best_single"]["low"] > 0
     assert any("customer_id" in warning for warning in summary["warnings"])
@@ -153,3 +166,66 @@ def test_mistakes_get_one_line_and_exit_2(small, tmp_path, capsys):
     lines = capsys.readouterr().err.splitlines()
     for line, cause in zip(lines, ["'months'", "is a file", "overwritten", "cst-synthetic"], strict=True):
         assert cause in line
+
+
+def test_the_report_opens_with_the_goal_and_names_its_files(tmp_path, capsys):
+    rng = np.random.default_rng(0)
+    calls = rng.integers(3, size=300)
+    table = pd.DataFrame({"x": 1, "team": np.arange(300) % 40, "price": calls + 1, "bought": 1.0 * (calls < 2)})
+    table.loc[rng.permutation(300)[:60], "bought"], table.loc[0, "bought"] = np.arange(60) % 2, None
+    table.to_csv(tmp_path / "may.csv", index=False)
+    flags = [
+        "--minimize",
+        "--drop-incomplete",
+        "--group",
+        "team",
+        "--action-cost",
+        "3=0.1",
+        "--bins",
+        "0",
+        "1.5",
+        "2.5",
+        "3",
+    ]
+    assert command(tmp_path / "may.csv", tmp_path, *flags) == 0
+    said, page = capsys.readouterr().out, (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert said.startswith("The goal was to minimise bought, plus the action's cost. In the log it averages 0.6")
+    for phrase in ("For every row: price = 3", "would beat the logged", "one action for all", "the highest tried"):
+        assert phrase in said and phrase in page
+    assert (
+        "The features: x." in page and "may.csv" in page and "recommendations.csv" in page and "values of team" in page
+    )
+    assert pd.read_csv(tmp_path / "recommendations.csv")["row"].tolist() == list(range(2, 301))
+
+
+def test_an_estimate_without_an_interval_looks_like_one():
+    x = np.linspace(-1, 1, 300)
+    result = cst.analyze(cst.Log(x, 1 * (x > 0), np.arange(300) % 3 < 1 + (x > 0)), Contrary(True), random_state=0)
+    assert "<strong>" not in report.page(result).split("One action for all")[1]
+    assert "cannot tell" in report.finding(result)[2] and "would beat" not in report.finding(result)[-1]
+
+
+def test_an_unwritable_folder_is_refused_before_the_file_is_read(tmp_path, monkeypatch, capsys):
+    def refuse(dir):
+        raise PermissionError(13, "Permission denied")
+
+    monkeypatch.setattr(output.tempfile, "TemporaryFile", refuse)
+    assert command(tmp_path / "absent.csv", tmp_path / "new") == 2
+    assert "Cannot write in" in capsys.readouterr().err
+
+
+def test_the_sample_file_and_report_are_the_chapters():
+    assert pd.read_csv(ROOT / "book/_static/offers.csv").equals(offers(3000, 0)[0])
+    cells = json.loads((ROOT / "notebooks/own_log.ipynb").read_text(encoding="utf-8"))["cells"]
+    printed = " ".join("".join(text for c in cells for o in c.get("outputs", ()) for text in o.get("text", ())).split())
+    rule = re.findall("<li>(If .*?)</li>", (ROOT / "book/_static/report.html").read_text(encoding="utf-8"))
+    assert rule and " ".join(rule) in printed
+
+
+def test_estimated_propensities_never_see_their_own_row_and_are_never_0():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(300, 8))
+    noise = LoggingPolicy(cst.Log(x, rng.integers(2, size=300), x[:, 0] > 0), 0, trees=True)
+    assert noise.propensity.mean() < 0.53
+    certain = LoggingPolicy(cst.Log(np.sign(x[:, 0]), x[:, 0] > 0, x[:, 1] > 0), 0, trees=True)
+    assert certain.propensity.min() > 0.99 and certain.out_of_fold.min() > 0.004

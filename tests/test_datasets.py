@@ -1,10 +1,12 @@
 import bz2
 import hashlib
 import threading
+import zipfile
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import numpy as np
+import pooch
 import pytest
 from helpers import need_data
 from scipy.special import expit, logit
@@ -123,6 +125,16 @@ def test_a_download_is_cached_and_cst_data_comes_first(served):
     assert downloads.data_file("set.arff").parent == served / "cache"
     (served / "kept").rename(served / "data" / "set.arff")
     assert downloads.data_file("set.arff").parent == served / "data"
+
+
+def test_a_file_is_taken_out_of_its_archive(served, monkeypatch):
+    with zipfile.ZipFile(served / "site" / "all.zip", "w") as archive:
+        archive.write(served / "site" / "set.arff", "data/set.arff")
+    url, sha256, _ = downloads.SOURCES["set.arff"]
+    source = downloads.Source(url.replace("set.arff", "all.zip"), sha256, pooch.file_hash(archive.filename))
+    monkeypatch.setitem(downloads.SOURCES, "set.arff", source)
+    assert downloads.data_file("set.arff") == served / "cache" / "set.arff"
+    assert downloads.data_file("set.arff").read_text() == "right"
 
 
 def test_missing_and_corrupt_files_are_named(served):

@@ -400,3 +400,55 @@ def test_new_rows_are_read_like_the_log(save):
 def test_new_rows_that_differ_from_the_log_are_refused(save, content, message):
     with pytest.raises(ValueError, match=message):
         read_contexts(save(content, "new.csv"), offers(save(GERMAN)))
+
+
+@pytest.mark.parametrize(
+    ("options", "reward", "goal"),
+    [
+        ({"unit_cost": 10}, [9.99, 0, 0, -0.01, 0], "the margin, (price − 10) × bought"),
+        ({"action_cost": {"9.990": 2}}, [1, -2, 0, -1, 0], "bought, less the action's cost"),
+        ({"action_cost": {9.99: 2}, "minimize": True}, [-1, -2, 0, -3, 0], "bought, plus the action's cost"),
+    ],
+)
+def test_margins_costs_and_minimising(options, reward, goal):
+    log = read_log(TABLE, "price", "bought", **options)
+    assert log.reward == pytest.approx(reward) and log.goal == goal
+    assert log.payoff_table[log.action_index, log.class_index] == pytest.approx(reward)
+
+
+def test_an_outcome_that_sounds_unwanted_is_queried():
+    churn = TABLE.rename(columns={"bought": "Churned"})
+    assert "--minimize" in notes(read_log(churn, "price", "churned"))
+    for options in ({"minimize": True}, {"success": "no"}):
+        assert "--minimize" not in notes(read_log(churn, "price", "churned", **options))
+
+
+@pytest.mark.parametrize("bins", [2, [0, 5, 20]])
+def test_bins_are_named_by_their_means_and_rows_pay_their_own_price(bins):
+    table = pd.DataFrame({"x": 1, "price": ["$1", "$2", "$4.50", "$6", "$7", "$11"], "bought": [1, 0] * 3})
+    log = offers(table, bins=bins)
+    assert log.action.tolist() == [2.5] * 3 + [8] * 3 and log.reward.tolist() == [1, 0, 4.5, 0, 7, 0]
+    assert "2.5 for 1 to 4.5; 8 for 6 to 11" in notes(log)
+
+
+def test_incomplete_rows_are_dropped_only_on_request_and_the_rest_keep_their_place(save):
+    path = save(CLEAN.replace("9.99,no\n003", "9.99,n/a\n003").replace("14.99", ""))
+    log = offers(path, drop_incomplete=True)
+    assert log.ids.customer_id.to_dict() == {0: "001", 3: "004", 4: "005"} and "2 of 5 rows" in notes(log)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"bins": 1}, "at least 2"),
+        ({"bins": [20, 15, 5]}, "rising edges"),
+        ({"bins": [10, 15, 20]}, "outside the bins"),
+        ({"bins": 2, "propensity": "income"}, "new actions"),
+        ({"action_cost": {5: 1}}, "names 5, but the actions are 9.99"),
+        ({"action_cost": {9.99: np.nan}}, "cost of 9.99"),
+        ({"group": "costumer id"}, "Nearest: 'customer_id'"),
+    ],
+)
+def test_wrong_goals(options, message):
+    with pytest.raises(ValueError, match=message):
+        offers(TABLE, **options)

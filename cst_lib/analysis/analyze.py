@@ -1,19 +1,21 @@
 """From a log to recommended actions and an estimate of what they are worth."""
 
-from dataclasses import dataclass, field
+import warnings
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.utils.validation import has_fit_parameter
 
-from cst_lib.analysis.cross_fit import CrossFit, best_logged, cross_fit, expected_payoff, seeded, thinly_logged
-from cst_lib.analysis.diagnostics import check_limits, warnings_about
-from cst_lib.checks import seed_from
+from cst_lib.analysis.cross_fit import CrossFit, allowed, cross_fit, expected_payoff, grown, seeded
+from cst_lib.analysis.diagnostics import check_limits, unlike_the_log, warnings_about
+from cst_lib.analysis.rule import Levels, Rule
+from cst_lib.checks import LogWarning, as_pandas, column, listing, refuse_rows, seed_from
 from cst_lib.estimators import Estimate
-from cst_lib.features import as_table
+from cst_lib.features import as_table, words
 from cst_lib.learners.super_learner import SuperLearner
-from cst_lib.log import Log
+from cst_lib.log import Log, check_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +31,8 @@ class Analysis:
     value, lift_over_logged, lift_over_best_single : Estimate
         The recommendations' payoff, and its paired differences from the log's own and from the best single action's.
     best_single_action
+    rule : Rule
+        A tree of at most three questions that stands in for the model.
     warnings : list of str
     model
         The outcome model, refitted on all rows.
@@ -45,21 +49,59 @@ class Analysis:
     warnings: list[str]
     model: Any
     cross_fit: CrossFit = field(repr=False)
+    rule: Rule = field(default=None, repr=False)  # type: ignore[assignment]  # only pickles of version 0.1 have none
 
     _fit = property(lambda self: self.cross_fit)  # its name in version 0.1
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update({"cross_fit" if name == "_fit" else name: value for name, value in state.items()})
 
+    @property
+    def actions(self) -> pd.DataFrame:
+        """For each action: the rows `logged` and `recommended`, and the `Estimate` of giving it to all."""
+        fit, log = self.cross_fit, self.cross_fit.log
+        chosen = {"logged": log.action_index, "recommended": fit.choice}
+        counts = pd.DataFrame({name: np.bincount(index, minlength=len(log.actions)) for name, index in chosen.items()})
+        return counts.join(pd.DataFrame(map(asdict, fit.action_values))).set_axis(pd.Index(log.actions, name="action"))
+
+    def evaluate(self, actions: Any, *, lift: bool = False) -> Estimate:
+        """The value of your own `actions`, one for each logged row or one for all; with `lift`, less the log's own.
+
+        They must not have been chosen with these rows' outcomes in view, or the estimate flatters them.
+        """
+        log = self.cross_fit.log
+        actions = np.full(len(log), actions) if np.ndim(actions) == 0 else actions
+        check_rows(context=log.context, actions=actions)
+        labels = column(actions, "actions")
+        choice = pd.Index(log.actions).get_indexer(pd.Index(labels.tolist()))
+        if (choice < 0).any() and (known := pd.Index(words(pd.Series(log.actions)))).is_unique:
+            choice = known.get_indexer(words(labels))
+        refuse_rows(
+            labels,
+            ~np.isin(choice, log.action_index),
+            "is no logged action",
+            f"Those are {listing(np.unique(log.action), 20)}.",
+        )
+        return self.cross_fit.judge(choice, over="logged" if lift else None)
+
     def score(self, context: Any) -> pd.DataFrame:
-        """For new rows: the recommended action, its expected payoff, and whether it is an extrapolation."""
-        log, table = self.cross_fit.log, as_table(context)
-        if not table.shape[0]:
+        """For new rows: the recommended action, its expected payoff, and whether it is an extrapolation.
+
+        A raw table or a file is read as `read_log` read the log. Rows unlike any in the log are flagged too.
+        """
+        log, logging = self.cross_fit.log, self.cross_fit.logging
+        context = log.new_rows(as_pandas(context))
+        if not (table := as_table(context)).shape[0]:
             raise ValueError("There are no rows to score.")
-        payoff = expected_payoff(self.model, table, log)
-        choice = best_logged(payoff, log)
-        thin = thinly_logged(self.cross_fit.logging.predict(log.encoder(table)), choice)
-        return as_columns(log, payoff, choice, thin, getattr(table, "index", None))
+        features, payoff = log.encoder(context), expected_payoff(self.model, table, log)
+        thin = logging.thin(features, logging.predict(features))
+        choice, unlike = allowed(payoff, thin, log).argmax(axis=1), unlike_the_log(context, log)
+        if (strange := unlike.any(axis=1).to_numpy()).any():
+            names = listing(unlike.columns[unlike.any()])
+            message = f"{strange.sum():,} of {len(strange):,} rows are unlike the log in {names}. They are flagged."
+            warnings.warn(message, LogWarning, stacklevel=2)
+        flags = thin[np.arange(len(choice)), choice] | strange
+        return as_columns(log, payoff, choice, flags, getattr(table, "index", None))
 
 
 def as_columns(log: Log, payoff: np.ndarray, choice: np.ndarray, thin: np.ndarray, index: Any) -> pd.DataFrame:
@@ -74,33 +116,43 @@ def analyze(log: Log, model: Any = None, *, random_state: Any = None) -> Analysi
 
     The log is cut into three folds, and each is recommended for and valued by a model fitted on the other two.
     The estimates are doubly robust. They assume that the context holds everything that swayed both action and
-    outcome, and that rows are independent.
+    outcome, and that rows are independent unless the log's `group` ties them. Where the log cannot support an
+    interval, there is none, and the estimate's note says why.
 
     Parameters
     ----------
     log : Log
     model : unfitted outcome model, optional
-        Anything with ``fit(log)`` and ``predict_proba(context)``, such as `CST`. The default is `SuperLearner`.
+        Anything with ``fit(log)`` and ``predict_proba(context)``, such as `CST`. A regression may have
+        ``predict_payoff(context)`` instead. The default is `SuperLearner`.
     random_state : int, optional
     """
     check_limits(log)
     model, seed = SuperLearner() if model is None else model, seed_from(random_state)
-    if isinstance(model, type) or not hasattr(model, "predict_proba"):
+    if isinstance(model, type) or not (hasattr(model, "predict_proba") or hasattr(model, "predict_payoff")):
         raise ValueError(f"model must be an outcome model, such as CST() or SuperLearner(), not {model!r}.")
     if has_fit_parameter(model, "y"):
         raise ValueError("A scikit-learn classifier cannot fit a Log. Pass CST(estimator=classifier, max_rounds=0).")
     fit = cross_fit(log, model, seed)
-    table = as_columns(log, fit.payoff, fit.choice, fit.extrapolated(fit.choice), getattr(log.context, "index", None))
+    table = as_columns(
+        log, fit.predicted, fit.choice, fit.extrapolated(fit.choice), getattr(log.context, "index", None)
+    )
     single, refitted = fit.best_single_action(), seeded(model, seed)
     refitted.fit(log)
+    levels, comparisons = Levels(log), (None, "logged", single)
+    leaves = grown(levels, expected_payoff(refitted, log.context, log), fit.thin, np.arange(len(log)))
+    value, over_logged, over_single = (fit.judge(fit.choice, fit.rival_choices.T, over) for over in comparisons)
+    own, *rivals = fit.rule_choices.T
+    by_rule = [fit.judge(own, rivals, over) for over in comparisons]
     return Analysis(
         recommendations=table["recommendation"],
         extrapolated=table["extrapolated"],
-        value=fit.value(),
-        lift_over_logged=fit.lift_over_logged(),
-        lift_over_best_single=fit.lift_over(single),
+        value=value,
+        lift_over_logged=over_logged,
+        lift_over_best_single=over_single,
         best_single_action=log.actions.tolist()[single],
-        warnings=warnings_about(fit),
+        warnings=warnings_about(fit, model, over_logged, value),
         model=refitted,
         cross_fit=fit,
+        rule=Rule(by_rule[0], by_rule[1], by_rule[2], levels, leaves),
     )

@@ -14,19 +14,24 @@ def analyze_file(options: argparse.Namespace) -> None:
     features = options.features
     if features and len(features) == 1:  # with several words, a comma is part of a name
         features = [name for name in features[0].split(",") if name.strip()]
-    reading = {
-        name: getattr(options, name) for name in ("propensity", "success", "decimal", "dayfirst", "encoding", "sheet")
-    }
+    passed = "propensity success group drop_incomplete minimize unit_cost decimal dayfirst encoding sheet"
+    reading = {name: getattr(options, name) for name in passed.split()}
+    bins = options.bins
+    reading["bins"] = int(bins[0]) if bins and len(bins) == 1 and bins[0].is_integer() else bins
+    try:
+        reading["action_cost"] = {name: float(cost) for name, cost in (c.rsplit("=", 1) for c in options.action_cost)}
+    except ValueError as error:
+        raise ValueError(f"--action-cost takes ACTION=COST, such as coupon=2.5, not {options.action_cost}.") from error
     with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", LogWarning)
+        warnings.simplefilter("ignore")  # the log keeps its own notes
         log = read_log(options.file, options.action, options.outcome, options.payoff, features=features, **reading)
-        caught.clear()  # the log keeps its own notes
+        warnings.simplefilter("always", LogWarning)
         new = read_contexts(options.score, log) if options.score else None
-    result = analyze(log, random_state=options.seed)
-    result.warnings.extend(
-        f"In the rows to score: {warning.message}" for warning in caught if warning.category is LogWarning
-    )
-    written = output.write(result, options.out, log.ids, new)
+        result = analyze(log, random_state=options.seed)
+        scored = (new[1], result.score(new[0])) if new else None
+    result.warnings.extend(dict.fromkeys(f"In the rows to score: {warning.message}" for warning in caught))
+    inputs = [path.name for path in (options.file, options.score) if path]
+    written = output.write(result, options.out, log.ids, scored, inputs)
     print(*report.finding(result), *(f"Warning: {warning}" for warning in result.warnings), sep="\n")
     print(f"Wrote {', '.join(written)} to {options.out}.")
     if not new and (options.out / "scored.csv").exists():

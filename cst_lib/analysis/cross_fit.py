@@ -1,20 +1,26 @@
 """Choose and value each row's action with a model that never saw the row."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import stats
 from sklearn.base import clone
 
-from cst_lib.estimators import Estimate, mean_with_interval
-from cst_lib.learners.plans import fit_many
+from cst_lib import estimators
+from cst_lib.analysis import peers, rule
+from cst_lib.estimators import Estimate, unit_sums, withheld, z_score
+from cst_lib.learners.base import OutcomeModel, checked_proba
+from cst_lib.learners.super_learner import SuperLearner
 from cst_lib.log import Log, effective_rows
-from cst_lib.propensity import LoggingPolicy, splits
+from cst_lib.progress import progress
+from cst_lib.propensity import FOLDS, LoggingPolicy, at_most, splits
 
-FOLDS = 3
 PREDICTION_ROWS = 20_000
-THIN_SUPPORT = 0.1  # of a uniform logger's probability: an action logged more rarely is an extrapolation
 UNSUPPORTED_SHARE = 0.2  # a policy with more extrapolated rows than this gets no interval
+RARE_ACTION = 30  # rows; in a small log, a quarter of the commonest action's
+Choice = np.ndarray | int  # action indices: one for each row, or one for all
 
 
 @dataclass(frozen=True)
@@ -26,81 +32,166 @@ class CrossFit:
     payoff: np.ndarray  # (rows, actions), out of fold
     choice: np.ndarray  # action indices, out of fold
     rival_choices: np.ndarray  # (rows, folds - 1): what the other folds' models choose
+    rule_choices: Any = None  # (rows, folds): the same two for the folds' rules
+    adjustment: Any = 0.0  # the part of `payoff` that comes from each row's peers
+    unmended: float = 0.0  # the share of the confounding found by the peers that may be left
+    misfit: str = ""  # why the logged propensities were set aside, if they were
 
     @property
     def propensity(self) -> np.ndarray:
-        return self.logging.propensity if self.log.propensity is None else self.log.propensity
+        return self.logging.propensity if self.log.propensity is None or self.misfit else self.log.propensity
 
-    def weight(self, choice: np.ndarray | int) -> np.ndarray:
+    @cached_property
+    def thin(self) -> np.ndarray:
+        return self.logging.thin(self.log.features, self.logging.out_of_fold)
+
+    @cached_property
+    def predicted(self) -> np.ndarray:
+        """The model's own payoffs."""
+        return self.payoff - self.adjustment
+
+    @cached_property
+    def residual(self) -> np.ndarray:
+        return self.log.reward - _at(self.payoff, self.log.action_index)
+
+    def weight(self, choice: Choice) -> np.ndarray:
         return (self.log.action_index == choice) / self.propensity
 
-    def _correction(self, choice: np.ndarray | int) -> np.ndarray:
-        return self.weight(choice) * (self.log.reward - self.payoff[np.arange(len(self.log)), self.log.action_index])
-
-    def scores(self, choice: np.ndarray | int) -> np.ndarray:
+    def scores(self, choice: Choice) -> np.ndarray:
         """The doubly robust score of each row under the given action indices."""
-        return self.payoff[np.arange(len(self.log)), choice] + self._correction(choice)
+        return _at(self.payoff, choice) + self.weight(choice) * self.residual
 
-    def extrapolated(self, choice: np.ndarray | int) -> np.ndarray:
-        return thinly_logged(self.logging.out_of_fold, choice)
+    def extrapolated(self, choice: Choice) -> np.ndarray:
+        return _at(self.thin, choice)
 
-    def single_action_value(self, action: int) -> Estimate:
-        return self._supported(mean_with_interval(self.scores(action), effective_rows(self.weight(action))), action)
+    @cached_property
+    def action_values(self) -> list[Estimate]:
+        never = Estimate(np.nan, np.nan, np.nan, 0.0, "This action was never logged.")
+        return [self.judge(action) if share else never for action, share in enumerate(self.logging.frequency)]
 
     def best_single_action(self) -> int:
-        """Chosen on all rows. That flatters it, so the lift over it errs on the low side."""
-        logged = np.unique(self.log.action_index)
-        return int(logged[np.argmax([self.scores(action).mean() for action in logged])])
+        """The one with the highest lower bound, so that no rare action wins by noise.
+
+        It is chosen on all rows. That flatters it, so the lift over it errs on the low side.
+        """
+        actions = np.flatnonzero(common_actions(self.log))
+        caution = stats.norm.isf(0.025 / len(actions)) * self.residual.std()
+        bounds = [self.action_values[a].value - caution / self.action_values[a].effective_rows ** 0.5 for a in actions]
+        return int(max(zip(self.thin.mean(axis=0)[actions] <= UNSUPPORTED_SHARE, bounds, actions, strict=True))[2])
 
     def value(self) -> Estimate:
-        return self._gain(0.0)
+        return self.judge(self.choice, self.rival_choices.T)
 
     def lift_over_logged(self) -> Estimate:
-        return self._gain(self.log.reward)
+        return self.judge(self.choice, self.rival_choices.T, "logged")
 
-    def lift_over(self, action: int) -> Estimate:
-        if (self.choice == action).all():
-            rows = effective_rows(self.weight(action))
-            return Estimate(0.0, 0.0, 0.0, rows, "Every row is recommended this very action.")
-        return self._supported(self._gain(self.scores(action)), action)
-
-    def _gain(self, baseline: np.ndarray | float) -> Estimate:
+    def judge(self, choice: Choice, rivals: Any = (), over: Any = None) -> Estimate:
+        """The value of a choice, or its lift `over` the "logged" actions or over one action for all."""
+        log, weight, single = self.log, self.weight(choice), isinstance(over, int)
+        if single and np.all(choice == over):
+            return Estimate(0.0, 0.0, 0.0, effective_rows(weight), "Every row is recommended this very action.")
+        baseline = self.scores(over) if single else log.reward * (over == "logged")
         # Each fold's luck steers the other folds' choices, so the folds' errors are correlated wherever the
         # choices are unstable. The noise in the rows on which the folds disagree is added again to allow for it.
-        own = self._correction(self.choice)
-        unstable = np.mean([np.square(own - self._correction(rival)).mean() / 2 for rival in self.rival_choices.T])
-        terms, rows = self.scores(self.choice) - baseline, effective_rows(self.weight(self.choice))
-        return self._supported(mean_with_interval(terms, rows, float(unstable)), self.choice)
+        changes = [unit_sums((weight - self.weight(rival)) * self.residual, log.group_index) for rival in rivals]
+        unstable = sum(change @ change for change in changes) / (2 * max(len(changes), 1) * len(log) ** 2)
+        terms = self.scores(choice) - baseline
+        found = estimators.mean_with_interval(terms, effective_rows(weight), log.group_index, unstable)
+        found = estimators.allow_for_unseen(found, log, weight, self.residual)
+        allowance = self.unmended * abs(self._missed(choice) - (self._missed(over) if single else 0))
+        margin = (found.high - found.low) / 2
+        found = replace(found, low=found.low - allowance, high=found.high + allowance)
+        if allowance > 3 * margin:
+            found = withheld(found, "No interval: the models miss too much of what sways both action and outcome.")
+        if doubt := self._doubt(choice) or (self._doubt(over) if single else ""):
+            found = withheld(found, doubt)
+        elif (share := self.extrapolated(choice).mean()) > 0.01 and not found.note:
+            found = replace(found, note=f"For {share:.0%} of rows this rests on the model, whose error is not counted.")
+        low, high = estimators.payoff_range(log)
+        level = np.clip(baseline.mean(), low, high) if over is not None else 0
+        if log.amounts is None:  # then each action has a known range
+            low, high = (np.mean(end(np.asarray(log.payoff_table), axis=1)[choice]) for end in (np.min, np.max))
+        if not low <= found.value + level <= high:
+            found = withheld(found, found.note or "No interval: the estimate fell outside the payoffs' range.")
+        return estimators.within(found, low - level, high - level)
 
-    def _supported(self, estimate: Estimate, choice: np.ndarray | int) -> Estimate:
-        share = self.extrapolated(choice).mean()
-        if share <= UNSUPPORTED_SHARE:
-            return estimate
-        note = f"No interval: for {share:.0%} of rows this is an extrapolation, whose error the log cannot show."
-        return replace(estimate, low=np.nan, high=np.nan, note=note)
+    def _missed(self, choice: Choice) -> float:
+        """The confounding that the model missed: how far it underrates the rows that got the chosen action."""
+        if not np.ndim(self.adjustment) or not (got := self.log.action_index == choice).any():
+            return 0.0
+        error = self.adjustment.mean(axis=1)
+        return float(np.average(error, weights=got / self.logging.frequency[self.log.action_index]) - error.mean())
+
+    def _doubt(self, choice: Choice) -> str:
+        """Why the log cannot vouch for an estimate of this choice, if it cannot."""
+        log, thin, weight = self.log, self.extrapolated(choice), self.weight(choice)
+        if thin.mean() > UNSUPPORTED_SHARE:
+            return (
+                f"No interval: for {thin.mean():.0%} of rows this is an extrapolation, whose error the log cannot show."
+            )
+        if effective_rows(weight) < min(10, len(log) / 12):
+            return f"No interval: only about {effective_rows(weight):.0f} logged rows show what this would do."
+        # Weighted, the rows that got the chosen action should stand in for all rows, in number and in every feature.
+        excess = (weight - 1) * ~thin
+        if abs(excess.mean()) > 0.1 and abs(z_score(excess, log.group_index)) > 5 and log.propensity is self.propensity:
+            return f"No interval: the weights average {1 + excess.mean():.2g}, not 1. {estimators.MISFIT}"
+        for name, ranks in self._ranks.items():
+            if abs(np.mean(gap := excess * ranks)) > 0.2 and abs(z_score(gap, log.group_index)) > 5:
+                return f"No interval: the feature {name!r} stays unbalanced between the actions after weighting."
+        return ""
+
+    @cached_property
+    def _ranks(self) -> dict[Any, np.ndarray]:
+        """Each column, standardised in a way that no outlier sways."""
+        columns = {
+            c.name: stats.rankdata(np.nan_to_num(v, nan=c.fill)) for c, v in self.log.encoder.read(self.log.context)
+        }
+        return {name: stats.zscore(ranks).astype(np.float32) for name, ranks in columns.items() if np.ptp(ranks)}
 
 
-def thinly_logged(logging_policy: np.ndarray, choice: np.ndarray | int) -> np.ndarray:
-    actions = int(logging_policy.any(axis=0).sum())
-    return logging_policy[np.arange(len(logging_policy)), choice] < THIN_SUPPORT / actions
+def _at(table: np.ndarray, choice: Choice) -> np.ndarray:
+    return table[np.arange(len(table)), choice]
 
 
 def expected_payoff(model: Any, context: Any, log: Log) -> np.ndarray:
     """(rows, actions), from the model's public predictions alone."""
-    assert log.payoff_table is not None
-    parts, rows = [], getattr(context, "iloc", context)
-    for start in range(0, context.shape[0], PREDICTION_ROWS):
-        proba = np.asarray(model.predict_proba(rows[start : start + PREDICTION_ROWS]))
-        if proba.shape[1:] != log.payoff_table.shape or not np.isfinite(proba).all():
-            raise ValueError(f"{type(model).__name__}.predict_proba must give finite (rows, actions, classes).")
-        parts.append(np.einsum("nkc,kc->nk", proba, log.payoff_table))
-    return np.concatenate(parts)
+    rows, starts = getattr(context, "iloc", context), range(0, context.shape[0], PREDICTION_ROWS)
+    parts = (rows[start : start + PREDICTION_ROWS] for start in starts)
+    if not predicts_payoffs(model):
+        return np.concatenate([(checked_proba(model, part, log) * log.payoff_table).sum(axis=2) for part in parts])
+    payoff = np.concatenate([model.predict_payoff(part) for part in parts])
+    if payoff.shape != (context.shape[0], len(log.actions)) or not np.isfinite(payoff).all():
+        raise ValueError(f"{type(model).__name__}.predict_payoff must give finite (rows, actions).")
+    return payoff.clip(*estimators.payoff_range(log))
 
 
-def best_logged(payoff: np.ndarray, log: Log) -> np.ndarray:
-    """An action that was never logged is never recommended."""
-    logged = np.unique(log.action_index)
-    return logged[payoff[:, logged].argmax(axis=1)]
+def predicts_payoffs(model: Any) -> bool:
+    """Whether it does so in its own way, rather than from the classes' probabilities."""
+    return getattr(type(model), "predict_payoff", None) not in (None, OutcomeModel.predict_payoff)
+
+
+def common_actions(log: Log) -> np.ndarray:
+    counts = np.bincount(log.action_index, minlength=len(log.actions))
+    return counts >= min(RARE_ACTION, counts.max() / 4)
+
+
+def allowed(payoff: np.ndarray, thin: np.ndarray, log: Log) -> np.ndarray:
+    """The payoffs, with those of the actions that must not be recommended put far below the rest.
+
+    These are the rare ones and, where rows like this one were given two or more actions, all that they were not given.
+    """
+    common = common_actions(log)
+    tried = common & ~thin
+    may = np.where(tried.sum(axis=1, keepdims=True) > 1, tried, common)
+    return np.where(may, payoff, payoff.min(axis=1, keepdims=True) - (3 * np.ptp(payoff, axis=1).mean() or 1))
+
+
+def grown(levels: rule.Levels, payoff: np.ndarray, thin: np.ndarray, rows: np.ndarray) -> list[rule.Leaf]:
+    """A rule for these rows. A question must earn a third of the standard error of a mean payoff."""
+    log, sample = levels.log, at_most(PREDICTION_ROWS, rows)
+    error = (log.reward - _at(payoff, log.action_index))[rows].std() / len(rows) ** 0.5
+    open_to = allowed(payoff[sample], thin[sample], log)
+    return rule.grow(levels, levels.logged[sample], open_to, error / 3 * len(sample))[1]
 
 
 def seeded(model: Any, seed: int) -> Any:
@@ -111,12 +202,28 @@ def seeded(model: Any, seed: int) -> Any:
 
 
 def cross_fit(log: Log, model: Any, seed: int) -> CrossFit:
-    folds = splits(np.arange(len(log)), FOLDS, seed)
-    models = fit_many([seeded(model, seed) for _ in folds], [log[train] for train, _ in folds])
-    payoff = np.empty((len(log), len(log.actions)))
-    choices, own = np.empty((len(log), FOLDS), dtype=int), np.zeros((len(log), FOLDS), dtype=bool)
-    for number, (fitted, (_, held)) in enumerate(zip(models, folds, strict=True)):
-        everywhere = expected_payoff(fitted, log.context, log)
-        payoff[held], choices[:, number], own[held, number] = everywhere[held], best_logged(everywhere, log), True
-    logging = LoggingPolicy(log, seed, trees=True)
-    return CrossFit(log, logging, payoff, choices[own], choices[~own].reshape(len(log), FOLDS - 1))
+    folds = splits(np.arange(len(log)), FOLDS, seed, log.group_index)
+    logging, levels = LoggingPolicy(log, seed, trees=True), rule.Levels(log)
+    thin = logging.thin(log.features, logging.out_of_fold)
+    models, logs = [seeded(model, seed) for _ in folds], (log[train] for train, _ in folds)
+    if isinstance(model, SuperLearner):  # fold by fold, which lets the bar move
+        fitted: Any = map(type(model).fit, models, logs)
+    else:
+        from cst_lib.learners.plans import fit_many  # it loads torch, which takes seconds
+
+        fitted = iter(fit_many(models, list(logs)))
+    payoff, fold, choices = np.empty(thin.shape), np.empty(len(log), dtype=int), []
+    for number, (train, held) in enumerate(progress(folds, "Folds")):
+        everywhere = expected_payoff(next(fitted), log.context, log)
+        payoff[held], fold[held], leaves = everywhere[held], number, grown(levels, everywhere, thin, train)
+        choices.append([allowed(everywhere, thin, log).argmax(axis=1), rule.follow(leaves, levels.logged)])
+    own_first = (fold[:, None] + np.arange(FOLDS)) % FOLDS
+    by_model, by_rule = (np.take_along_axis(c.T, own_first, axis=1) for c in np.swapaxes(choices, 0, 1))
+    misfit = estimators.misfit(log)
+    # No model predicts the actions better than their true probabilities do.
+    if log.propensity is not None and z_score(np.log(logging.propensity / log.propensity) - 0.002, log.group_index) > 4:
+        misfit = estimators.MISFIT
+    adjustment, left = peers.adjustment(log, payoff, logging, fold) if log.propensity is None or misfit else (0.0, 0.0)
+    return CrossFit(
+        log, logging, payoff + adjustment, by_model[:, 0], by_model[:, 1:], by_rule, adjustment, left, misfit
+    )

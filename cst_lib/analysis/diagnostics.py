@@ -1,11 +1,15 @@
 """What a reader of the estimates must be told: the limits of the log, and where it cannot support them."""
 
-import numpy as np
+from typing import Any
 
-from cst_lib.analysis.cross_fit import CrossFit
+import numpy as np
+import pandas as pd
+
+from cst_lib.analysis.cross_fit import CrossFit, common_actions, predicts_payoffs
 from cst_lib.checks import listing
-from cst_lib.estimators import FEW_ROWS, heavy_weights
-from cst_lib.log import Log, effective_rows, no_payoff
+from cst_lib.estimators import FEW_ROWS, Estimate, heavy_weights
+from cst_lib.features import ordinary_range
+from cst_lib.log import Log, bin_distortion, effective_rows, no_payoff
 
 MIN_ROWS, MAX_ROWS, MAX_COMPARED, MAX_CELLS = 6, 1_000_000, 250, 20_000_000
 ROWS_FOR_EACH_ACTION = 5  # with fewer, on average, many distinct actions are taken for a continuous one
@@ -19,7 +23,7 @@ def check_limits(log: Log) -> None:
     if actions > MAX_COMPARED or actions > max(20, rows / ROWS_FOR_EACH_ACTION):
         raise ValueError(
             f"There are {actions} distinct actions in {rows:,} rows. The limit is {MAX_COMPARED}, with "
-            f"{ROWS_FOR_EACH_ACTION} rows for each. Bin a continuous action, such as a price, into a few levels."
+            f"{ROWS_FOR_EACH_ACTION} rows for each. Bin a continuous action, such as a price, with bins (--bins)."
         )
     if not MIN_ROWS <= rows <= MAX_ROWS or rows * actions > MAX_CELLS:
         raise ValueError(
@@ -32,10 +36,14 @@ def check_limits(log: Log) -> None:
         raise no_payoff(log.classes)
 
 
-def warnings_about(fit: CrossFit) -> list[str]:
+def warnings_about(fit: CrossFit, model: Any, *estimates: Estimate) -> list[str]:
     log, found = fit.log, list(fit.log.notes)
     if log.propensity is None:
         found.append("The log has no propensities, so they were estimated from the features by cross-fitting.")
+    if fit.misfit:
+        found.append(f"{fit.misfit} They were set aside, and estimated from the features.")
+    if not predicts_payoffs(model) and (distortion := bin_distortion(log)):
+        found.append(distortion)
     # A log in which one action is merely common has high propensities too, but they do not vary with the context.
     guessed = fit.logging.out_of_fold.argmax(axis=1) == log.action_index
     errors, blind_errors = 1 - guessed.mean(), 1 - fit.logging.frequency.max()
@@ -49,20 +57,19 @@ def warnings_about(fit: CrossFit) -> list[str]:
             f"{thin.sum():,} of {len(log):,} recommendations rest on extrapolation: "
             "rows like them were hardly ever given that action. They are flagged."
         )
-    counts = np.bincount(log.action_index, minlength=len(log.actions))
-    if (rare := (counts > 0) & (counts < ROWS_FOR_EACH_ACTION)).any():
-        found.append(f"Action {listing(log.actions[rare])} was logged fewer than {ROWS_FOR_EACH_ACTION} times.")
+    if (rare := (fit.logging.frequency > 0) & ~common_actions(log)).any():
+        found.append(f"Action {listing(log.actions[rare])} was logged too seldom to be judged, and is not recommended.")
     weight = fit.weight(fit.choice)
     if effective_rows(weight) < FEW_ROWS:
         found.append(heavy_weights(weight))
     if log.propensity is not None:
         found += _implausible_propensities(fit)
-    return found
+    return found + [estimate.note for estimate in estimates if np.isnan(estimate.low)][:1]
 
 
 def _implausible_propensities(fit: CrossFit) -> list[str]:
     """If the propensities are right and every action is possible, 1 / propensity averages the number of actions."""
-    inverse, actions = 1 / fit.propensity, np.count_nonzero(fit.logging.frequency)
+    inverse, actions = 1 / np.asarray(fit.log.propensity), np.count_nonzero(fit.logging.frequency)
     margin = 4 * inverse.std() / len(inverse) ** 0.5
     if 0.75 * actions - margin <= inverse.mean() <= 1.25 * len(fit.log.actions) + margin:
         return []
@@ -70,3 +77,18 @@ def _implausible_propensities(fit: CrossFit) -> list[str]:
         f"1 / propensity averages {inverse.mean():.3g}, but should be near the number of actions, {actions}. "
         "Either some rows could not get some actions, or these are not the logged actions' probabilities."
     ]
+
+
+def unlike_the_log(context: Any, log: Log) -> pd.DataFrame:
+    """For each row and column: whether it is a new category, a new gap, or a number well outside the log's range."""
+    found = {}
+    for (coding, new), (_, old) in zip(log.encoder.read(context), log.encoder.read(log.context), strict=True):
+        if coding.categories or not len(old := old[~np.isnan(old)]):
+            found[coding.name] = new < 0 if coding.categories else ~np.isnan(new)
+            continue
+        low, high, _ = ordinary_range(old)
+        # A long tail leaves room beyond its end, and next week is not far from last year.
+        inner = np.quantile(old[(low <= old) & (old <= high)], [0.25, 0.75] if coding.kind == "date" else [0.02, 0.98])
+        outside = (new < 2 * low - inner[0]) | (new > 2 * high - inner[1])
+        found[coding.name] = outside & ~np.isin(new, old) | np.isnan(new) & (not coding.has_gaps)
+    return pd.DataFrame(found, range(np.shape(context)[0]), dtype=bool)

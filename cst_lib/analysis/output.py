@@ -2,6 +2,7 @@
 
 import json
 import re
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,10 @@ def check_folder(folder: Path, inputs: Sequence[Path]) -> None:
     existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not existing.is_dir():
         raise ValueError(f"{existing} is a file, so the output cannot go in {folder}.")
+    try:
+        tempfile.TemporaryFile(dir=existing).close()
+    except OSError as error:
+        raise ValueError(f"Cannot write in {existing}: {error.strerror}. Choose another --out.") from error
     for path in (folder / name for name in FILES):
         if path.is_dir() or path.resolve() in [source.resolve() for source in inputs]:
             raise ValueError(f"{path} is an input or a folder, and would be overwritten. Choose another --out.")
@@ -36,24 +41,27 @@ def _csv(ids: pd.DataFrame, columns: pd.DataFrame) -> str:
     table = pd.concat(
         [ids.reset_index(drop=True), columns.round({"expected_payoff": 6}).reset_index(drop=True)], axis=1
     )
-    table.insert(0, "row", range(1, len(table) + 1))
+    table.insert(0, "row", ids.index + 1)
     # With these line ends a lone carriage return is quoted too, and so cannot start a cell.
     return table.map(_inert).rename(columns=_inert).to_csv(index=False, lineterminator="\r\n")
 
 
 def write(
-    result: Analysis, folder: Path, ids: pd.DataFrame, new: tuple[pd.DataFrame, pd.DataFrame] | None
+    result: Analysis,
+    folder: Path,
+    ids: pd.DataFrame,
+    scored: tuple[pd.DataFrame, pd.DataFrame] | None,
+    inputs: list[str],
 ) -> list[str]:
-    """`new` holds the features and ids of the rows to score. Returns the names of the files."""
-    fit = result.cross_fit
-    names = list(FILES if new else FILES[:-1])
+    """`scored` holds the ids and scores of new rows, and `inputs` names the files read. Returns those written."""
+    fit, names = result.cross_fit, list(FILES if scored else FILES[:-1])
+    summary = report.summary(result) | {"files": names, "inputs": inputs}
     texts = [
-        _csv(ids, as_columns(fit.log, fit.payoff, fit.choice, result.extrapolated.to_numpy(), None)),
-        json.dumps(report.summary(result) | {"files": names}, indent=1, ensure_ascii=False, default=str) + "\n",
-        report.page(result),
+        _csv(ids, as_columns(fit.log, fit.predicted, fit.choice, result.extrapolated.to_numpy(), None)),
+        json.dumps(summary, indent=1, ensure_ascii=False, default=str) + "\n",
+        report.page(result, inputs, names),
+        *([_csv(*scored)] if scored else []),
     ]
-    if new:
-        texts.append(_csv(new[1], result.score(new[0])))
     folder.mkdir(parents=True, exist_ok=True)
     write_together({folder / name: text for name, text in zip(names, texts, strict=True)})
     return names

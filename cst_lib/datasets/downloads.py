@@ -16,6 +16,7 @@ class MissingDataError(ValueError):
 class Source(NamedTuple):
     url: str | None
     sha256: str | None
+    archive_sha256: str | None = None  # if the address is that of a zip file that holds it
 
 
 GITHUB = "https://raw.githubusercontent.com"
@@ -49,6 +50,11 @@ SOURCES = {
     "rcv1-subset-test.svm.bz2": Source(None, "e43a3a2e885548e6a60ec28e5bf6e2e2d914ecb741d9fd6b00baa4ea0fd2d80f"),
     "rcv1-subset-train.svm.bz2": Source(None, "5c353dfdd6a853284d5f997331fb37fae5de7713a3e2e327f5e66ae1f4221848"),
     "hillstrom.csv": Source(HILLSTROM, "27bab8c5d3669f26ec08ebb50a0a78317542f29501156f2e2af6781fab4cd7e2"),
+    "kz_demandelasts_aer08.dta": Source(
+        f"{GITHUB}/finndeike/ImplicationsForMicrofinance/b178d1b67e027b1edc134da5465e1d60cd1dd93f/113240-V1.zip",
+        "d26aef94acf5e0e95b3d3a07c8b7d917aad09b8ff224479563e4ffa616fd5d9c",
+        "5dc1f3b2c0591bdd559b6824adc9cdf8222ff28c7b6066be26b882b6d84666f2",
+    ),
     "tmc2007_train.svm.bz2": Source(f"{LIBSVM}/tmc2007_train.svm.bz2", None),
     "tmc2007_test.svm.bz2": Source(f"{LIBSVM}/tmc2007_test.svm.bz2", None),
 }
@@ -63,7 +69,7 @@ def may_download() -> bool:
 
 
 def data_file(name: str) -> Path:
-    url, sha256 = SOURCES[name]
+    url, sha256, archive = SOURCES[name]
     own = os.environ.get("CST_DATA")
     for folder in [Path(own), cache_folder()] if own else [cache_folder()]:
         path = folder / name
@@ -73,10 +79,14 @@ def data_file(name: str) -> Path:
             return path
     if url is None:
         raise MissingDataError(f"{name} is missing and has no public address. Use --dataset lyrl for the original.")
-    advice = f"Save {url} as {name} in {cache_folder()}, or in a folder that CST_DATA names."
+    what = f"the member of {url}" if archive else url
+    advice = f"Save {what} as {name} in {cache_folder()}, or in a folder that CST_DATA names."
     if not may_download():
         raise MissingDataError(f"{name} is missing, and CST_OFFLINE forbids downloads. {advice}")
     try:
+        if archive:
+            members = pooch.retrieve(url, archive, path=cache_folder(), processor=pooch.Unzip())
+            return next(path for path in map(Path, members) if path.name == name).replace(cache_folder() / name)
         return Path(pooch.retrieve(url, sha256, fname=name, path=cache_folder()))
     except OSError as error:
         raise MissingDataError(

@@ -12,7 +12,7 @@ from sklearn.exceptions import NotFittedError
 
 from cst_lib.checks import LogWarning, listing
 from cst_lib.features import Matrix
-from cst_lib.log import Log, no_payoff
+from cst_lib.log import Log, bin_distortion, no_payoff
 from cst_lib.propensity import with_propensity
 
 SMALLEST_PROBABILITY = 1e-15  # no finite log justifies certainty, and log(0) would poison a metric
@@ -33,6 +33,7 @@ class Learner(BaseEstimator):
         self.actions_, self.classes_ = log.actions, log.classes
         self._encoder = log.encoder
         self._payoff_table = log.payoff_table
+        self._distortion = bin_distortion(log)
         self._logged = np.bincount(log.action_index, minlength=len(log.actions)) > 0
 
     def _encode(self, context: Any) -> Matrix:
@@ -85,6 +86,8 @@ class OutcomeModel(Learner):
         proba = self.predict_proba(context)
         if self._payoff_table is None:
             raise no_payoff(self.classes_)
+        if distortion := getattr(self, "_distortion", ""):
+            warnings.warn(distortion, LogWarning, stacklevel=2)
         return np.einsum("nkc,kc->nk", proba, self._payoff_table)
 
     def recommend(self, context: Any) -> np.ndarray:

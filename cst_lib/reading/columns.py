@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from cst_lib.checks import listing, nearest
-from cst_lib.features import MAX_CATEGORIES
+from cst_lib.features import MANY_CATEGORIES
 from cst_lib.reading.loading import name_key
 from cst_lib.reading.values import RawColumn, tidy
 
@@ -16,6 +16,8 @@ _ENTITY = "customer|cust|client|user|account|member|order|invoice|session|transa
 _ID_NAME = re.compile(rf"(.* )?(id|uuid|guid|({_ENTITY}|store|product|item)id)|id .*")
 _SERIAL_NAME = re.compile(rf"(.* )?(no|nr|number|key|code|ref|phone)|({_ENTITY})( ?(no|num))?|index|unnamed( \d+)?|")
 _CODE_NAME = re.compile(r"(.* )?(zip|zip ?code|post(al)? ?code)")
+_PERSON = "customer|cust|client|user|account|member|patient|visitor|subscriber|household"
+_PERSON_NAME = re.compile(rf"(.* )?(({_PERSON}) ?(id|no|nr|num|number|key|code|ref|name)|e ?mail)|{_PERSON}")
 
 _LEAST = 10  # rows that must be surprising before a pattern is more than chance
 _SLACK = 0.02  # the share of exceptions that a pattern may have
@@ -46,7 +48,9 @@ def _whole(cells: RawColumn) -> bool:
 def is_id(cells: RawColumn) -> bool:
     """Whether a column names rows or holds free text. Numbers do so only if the header says so: incomes differ too."""
     name, distinct, rows = _words(cells.raw.name), cells.filled.sum(), cells.counts[cells.filled].sum()
-    if _ID_NAME.fullmatch(name) and (distinct > min(MAX_CATEGORIES, rows / 2)):
+    if _ID_NAME.fullmatch(name) and (distinct > min(MANY_CATEGORIES, rows / 2)):
+        return True
+    if _PERSON_NAME.fullmatch(name) and distinct > MANY_CATEGORIES and (cells.kind == "category" or _whole(cells)):
         return True
     if cells.kind == "category":
         return bool(distinct == rows >= _LEAST or distinct > max(20, 0.9 * rows) or distinct > max(100, rows / 2))
@@ -57,7 +61,19 @@ def feature_kind(cells: RawColumn) -> str:
     """Store 12 is not twice store 6, so a number that is named as a code is a category."""
     name = _words(cells.raw.name)
     is_code = (_ID_NAME.fullmatch(name) or _CODE_NAME.fullmatch(name)) and cells.kind == "number"
-    return "category" if is_code and cells.filled.sum() <= MAX_CATEGORIES and _whole(cells) else cells.kind
+    few = cells.filled.sum() <= max(MANY_CATEGORIES, len(cells.codes) / 2)
+    return "category" if is_code and few and _whole(cells) else cells.kind
+
+
+def repeating_ids(columns: dict[Any, RawColumn]) -> list[Any]:
+    """The ids among these columns whose values repeat. Those that name people come first, then the coarsest."""
+    found: list[tuple[Any, ...]] = []
+    for name, cells in columns.items():
+        person, counts = _PERSON_NAME.fullmatch(_words(name)), cells.counts[cells.filled]
+        named = person or _ID_NAME.fullmatch(_words(name)) or is_id(cells) and " " not in "".join(cells.texts)
+        if named and len(counts) >= 2 * _LEAST and counts.max() > 1 and cells.kind != "date":
+            found.append((not person, len(counts), len(found), name))
+    return [name for *_, name in sorted(found)]
 
 
 def _determines(feature: pd.Series, target: np.ndarray) -> bool:

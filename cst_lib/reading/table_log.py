@@ -1,26 +1,28 @@
 """Read a user's own table as a log."""
 
+import os
 import warnings
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from cst_lib.checks import LogWarning, check_choice, listing
-from cst_lib.features import MAX_CATEGORIES
+from cst_lib.checks import LogWarning, as_pandas, check_choice, check_number, listing, refuse_rows
+from cst_lib.features import MANY_CATEGORIES, MAX_CATEGORIES
 from cst_lib.log import Log
-from cst_lib.outcomes import Payoff
+from cst_lib.outcomes import Payoff, payoffs, read_outcomes
+from cst_lib.reading import goal
 from cst_lib.reading.columns import copies, feature_kind, find, leak, matching
 from cst_lib.reading.reader import Reader, choose_features
-from cst_lib.reading.values import Habits, Options, RawColumn
+from cst_lib.reading.values import MISSING, Habits, Options, RawColumn
 
 
 class TableLog(Log):
     """A log that remembers the table it came from, so that new rows can be read in the same way."""
 
     ids: pd.DataFrame  # the id and free-text columns that were left out, as written
-    action_name: Any
+    group_name: Any = None
     outcome_name: Any
     leaks: list[Any]  # the features that seem to give the outcome away
     kinds: dict[Any, str]
@@ -29,6 +31,10 @@ class TableLog(Log):
     habits: Habits
 
     PER_ROW = (*Log.PER_ROW, "ids")
+
+    def new_rows(self, rows: Any) -> Any:
+        rows = as_pandas(rows)
+        return read_contexts(rows, self)[0] if isinstance(rows, pd.DataFrame | str | os.PathLike) else rows
 
 
 def read_log(
@@ -41,6 +47,12 @@ def read_log(
     success: Any = None,
     features: Sequence[Any] | None = None,
     actions: Any = None,
+    group: Any = None,
+    bins: int | Sequence[float] | None = None,
+    drop_incomplete: bool = False,
+    minimize: bool = False,
+    unit_cost: float | None = None,
+    action_cost: Mapping[Any, float] | None = None,
     decimal: str | None = None,
     dayfirst: bool | None = None,
     encoding: str | None = None,
@@ -67,6 +79,19 @@ def read_log(
         The columns that were known before acting. By default, all others except ids and free text.
     actions : sequence, optional
         The full action set, if some were never logged.
+    group : str or False, optional
+        The column of the customer, branch or other unit that repeats. By default, an id that repeats and is no
+        feature. False treats all rows as independent.
+    bins : int or list of edges, optional
+        Cut a numeric action into bins, each named by its mean. Each row's payoff still uses its own action.
+    drop_incomplete : bool
+        Leave out the rows that lack an action, outcome or propensity, in place of refusing them.
+    minimize : bool
+        For an outcome such as churn. The log's payoffs, and all estimates, are then its negative.
+    unit_cost : float, optional
+        Makes the payoff (action - unit_cost) times outcome.
+    action_cost : dict, optional
+        What taking an action costs, whatever its outcome, in the payoff's units.
     decimal : "." or ",", optional
         The decimal mark. Needed only if the file does not show whether 1,234 is above a thousand.
     dayfirst : bool, optional
@@ -92,8 +117,13 @@ def read_log(
     """
     check_choice("decimal", decimal, [None, ".", ","])
     check_choice("dayfirst", dayfirst, [None, True, False])
+    if unit_cost is not None:
+        check_number("unit_cost", unit_cost, -np.inf, above=True)
+        check_choice("With a unit_cost, payoff", payoff, ["outcome", "revenue"])
+    if bins is not None and (propensity is not None or actions is not None):
+        raise ValueError("bins makes new actions, so it cannot be given with the old ones' propensity or actions.")
     given = {"action": action, "outcome": outcome} | ({} if propensity is None else {"propensity": propensity})
-    for role, name in given.items():
+    for role, name in (given | {"group": group}).items():
         if not isinstance(name, Hashable):
             raise ValueError(f"{role} must be the name of a column, not {type(name).__name__}.")
     listed = None if features is None else [features] if isinstance(features, str) else list(features)
@@ -105,16 +135,38 @@ def read_log(
         twice = listing(used[used.duplicated()])
         raise ValueError(f"Column {twice} can be only one of action, outcome, propensity and feature.")
 
+    if group is not None and group is not False:
+        group = find(group, reader.frame.columns, "group")
+    if drop_incomplete:
+        reader.drop_incomplete(names)
+
     parts = {role: RawColumn(reader.frame[name], role.capitalize()) for role, name in names.items()}
-    chosen, ids = choose_features(reader, [n for n in reader.frame.columns if n not in names.values()], listed)
+    others = [name for name in reader.frame.columns if name not in names.values()]
+    chosen, ids, group = choose_features(reader, others, listed, group)
     reader.learn_habits([*parts.values(), *chosen.values()])
     kinds = {name: feature_kind(cells) for name, cells in chosen.items()}
     context = reader.table({name: reader.feature(cells, kinds[name]) for name, cells in chosen.items()})
-    logged, declared = reader.action(parts["action"], actions, numeric=payoff == "revenue")
+    numeric = payoff == "revenue" or unit_cost is not None or bins is not None
+    logged, declared = reader.action(parts["action"], actions, numeric=numeric)
+    if bins is not None:
+        refuse_rows(logged, np.full(len(logged), logged.dtype.kind not in "iuf"), "is not a number")
     outcomes = reader.outcome(parts["outcome"], scored=callable(payoff))
     chances = reader.number(parts["propensity"]) if "propensity" in parts else None
+    units = None if group is None else RawColumn(reader.frame[group], "Group").as_category(MISSING)
+    paid = payoff if unit_cost is None else lambda price, sold: (price - unit_cost) * sold
 
-    log = TableLog(context, logged, outcomes, chances, declared, payoff, success)
+    levels = logged if bins is None else goal.binned(logged, bins)
+    log = TableLog(context, levels, outcomes, chances, declared, paid, success, units)
+    if bins is not None and log.payoff_table is not None:
+        exact: Any = payoffs(paid, *np.unique(logged, return_inverse=True), read_outcomes(outcomes, success))
+        log.row_payoffs, spans = exact[1], logged.groupby(levels.to_numpy()).agg(["min", "max"])
+        described = "; ".join(f"{mean:g} for {low:g} to {high:g}" for mean, low, high in spans.itertuples())
+        reader.notes.append(f"Each bin of {names['action']!r} is named by its mean: {described}.")
+    log.goal, log.group_name = goal.in_words(names["action"], names["outcome"], payoff, unit_cost, success), group
+    if minimize or action_cost:
+        goal.apply_costs(log, action_cost or {}, minimize)
+    if goal.sounds_unwanted(names["outcome"]) and not (minimize or success is not None or callable(payoff)):
+        reader.notes.append(f"More {names['outcome']!r} counts as better. If less is better, minimize (--minimize).")
     log.context = reader.reindexed(log.context)
     log.ids = reader.reindexed(reader.table({name: reader.frame[name] for name in ids}))
     log.action_name, log.outcome_name = names["action"], names["outcome"]
@@ -137,8 +189,10 @@ def read_contexts(source: Any, like: TableLog) -> tuple[pd.DataFrame, pd.DataFra
     }
     ids = {name: reader.frame[found[0]] for name in like.ids.columns if (found := matching(name, columns))}
     for name, unit in like.units.items():
-        found_unit = chosen[name].unit
-        if unit and (found_unit not in ("", unit) or unit == "%" != found_unit and (features[name].abs() > 1).any()):
+        found_unit, largest = chosen[name].unit, max(1, like.context[name].abs().max()) if unit else 1
+        if unit and (
+            found_unit not in ("", unit) or unit == "%" != found_unit and (features[name].abs() > largest).any()
+        ):
             raise ValueError(f"Feature column {name!r} was written with {unit!r} in the log. Use the same unit.")
     for message in reader.notes:
         warnings.warn(message, LogWarning, stacklevel=2)
@@ -164,10 +218,10 @@ def _review(log: TableLog) -> list[str]:
                 f"Feature {name!r} copies or fixes the action {log.action_name!r}, so that their effects cannot "
                 f"be told apart. If it only restates the action, {remedy}."
             )
-        if log.kinds[name] == "category" and values.nunique() > MAX_CATEGORIES:
+        if log.kinds[name] == "category" and values.nunique() > MANY_CATEGORIES:
             notes.append(
-                f"Feature {name!r} has {values.nunique():,} categories. "
-                f"Only the {MAX_CATEGORIES} most common are told apart."
+                f"Feature {name!r} has {values.nunique():,} categories. Beyond the {MANY_CATEGORIES} most common, "
+                f"only those that repeat are told apart, up to {MAX_CATEGORIES:,}."
             )
     if numeric and len(log) > 5 and amounts[:-1].max() < amounts[-1] and np.isclose(amounts[-1], amounts[:-1].sum()):
         notes.append(f"The last {log.outcome_name!r} is the sum of all others. Delete the row if it is a total.")

@@ -216,6 +216,8 @@ class RawColumn:
     def as_category(self, missing: Iterable[str], known: Iterable[Any] = ()) -> pd.Series:
         """Each label in the spelling in which it is `known`, or else in its most common one."""
         spelling = {tidy(label).casefold(): label for label in known}
+        # Another reader may have dropped the zeros of a code such as 01234.
+        spelling = {text.lstrip("0") or "0": label for text, label in spelling.items() if text.isdigit()} | spelling
         absent = set(missing) - set(spelling)
         counts: Counter[str] = Counter()
         for text, count in zip(self.texts, self.counts, strict=True):

@@ -1,4 +1,4 @@
-"""Penalised logistic models with action interactions.
+"""Penalised logistic models, or linear ones for amounts, with action interactions.
 
 The interactions are never written out as columns, which would take rows x actions x features numbers.
 That is why these do not use scikit-learn's solvers.
@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import optimize, sparse
-from scipy.special import expit
 
 from cst_lib.features import Matrix
 from cst_lib.learners.members.views import ActionBasis, Cells, View
@@ -60,12 +59,8 @@ class Logistic:
             logits = (
                 np.einsum("nm,nm->n", design @ weights.astype(np.float32), slopes) + (levels @ intercepts)[cells.action]
             )
-            error = expit(logits) - cells.outcome
-            value = (
-                np.logaddexp(0, logits).sum()
-                - cells.outcome @ logits
-                + ((weights**2).sum() + intercepts @ intercepts) / 2
-            )
+            error = cells.mean(logits) - cells.outcome
+            value = cells.loss(logits) + ((weights**2).sum() + intercepts @ intercepts) / 2
             by_weight = (design.T @ (slopes * error.astype(np.float32)[:, None]) + weights).ravel()
             by_level = units * (np.bincount(cells.action, error, len(levels)) @ levels + intercepts)
             if not lasso:
@@ -101,7 +96,9 @@ def ridge_path(basis: ActionBasis, source: str, cells: Cells) -> Iterator[Logist
     matrix = cells.view[source]
     length = np.sqrt(_squared(matrix).sum() / matrix.shape[0]) or 1.0
     model = Logistic(basis, source)
-    for spread in 0.5 * 2.0 ** np.arange(8):  # the prior standard deviation of a row's logit
+    for spread in (0.06 if cells.amounts else 0.5) * 2.0 ** np.arange(
+        8
+    ):  # the prior standard deviation of a row's logit
         yield (model := model.fit(cells, spread / length))
 
 
@@ -128,9 +125,9 @@ def stepwise_path(basis: ActionBasis, curved: bool, cells: Cells) -> Iterator[Lo
 
 def promise(cells: Cells, model: Logistic, curved: bool = False) -> np.ndarray:
     """For each feature, about twice the log-likelihood that adding it to `model` would gain."""
-    chance, slopes = expit(model.logits(cells.view, cells.action)), model.basis.slopes[cells.action]
+    chance, slopes = cells.mean(model.logits(cells.view, cells.action)), model.basis.slopes[cells.action]
     error = (slopes * (cells.outcome - chance)[:, None]).astype(np.float32)
-    variance = (slopes**2 * (chance * (1 - chance))[:, None]).astype(np.float32)
+    variance = (slopes**2 * np.where(cells.amounts, 1, chance * (1 - chance))[:, None]).astype(np.float32)
     shapes = [cells.view["scaled"]]
     if curved:
         bend = np.cos(2 * np.pi * cells.view["rank"])

@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy import sparse
+from scipy.special import expit
 from sklearn.metrics.pairwise import euclidean_distances
 
 from cst_lib.features import Matrix, Scaler
@@ -19,10 +20,21 @@ View = dict[str, Matrix]  # "scaled", and for dense contexts "rank" and one "ker
 class Cells(NamedTuple):
     view: View
     action: np.ndarray
-    outcome: np.ndarray  # 0 or 1
+    outcome: np.ndarray  # 0 or 1, or a standardised amount
+    amounts: bool = False  # if so, a "logit" is the amount's mean, and the loss is the squared error
+    group: np.ndarray | None = None
 
     def take(self, rows: np.ndarray) -> "Cells":
-        return Cells({name: matrix[rows] for name, matrix in self.view.items()}, self.action[rows], self.outcome[rows])
+        view, group = {name: m[rows] for name, m in self.view.items()}, None if self.group is None else self.group[rows]
+        return Cells(view, self.action[rows], self.outcome[rows], self.amounts, group)
+
+    def mean(self, logits: np.ndarray) -> np.ndarray:
+        return logits if self.amounts else expit(logits)
+
+    def loss(self, logits: np.ndarray) -> float:
+        if self.amounts:
+            return float(np.square(logits - self.outcome).sum() / 2)
+        return float(np.logaddexp(0, logits).sum() - self.outcome @ logits)
 
 
 class Fitted(Protocol):
