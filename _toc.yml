@@ -32,6 +32,7 @@ parts:
     chapters:
       - file: notebooks/own_log
       - file: notebooks/trust
+      - file: notebooks/loans
   - caption: Reference
     chapters:
       - file: notebooks/scorecard

@@ -5,8 +5,25 @@
 # You have a table of past offers. Which price should each customer get, and how much would
 # that gain?
 #
-# This chapter answers with one call. It runs on simulated offers, and it can run on your
-# file: set the parameters below, in Jupyter or with papermill.
+# This chapter goes from such a table to a rule that a colleague can follow, and then to prices
+# for next week's customers. It runs on a sample file of simulated offers. It can also run on
+# your file: set the parameters below, in Jupyter or with papermill.
+#
+# ## Install, and try the command
+#
+# You need Python 3.11 or later, and a copy of this project. In its folder, the first line below
+# installs the library and the `cst` command. The second analyses the
+# [sample file](../book/_static/offers.csv).
+#
+# ```bash
+# pip install .
+# cst analyze book/_static/offers.csv --action price --outcome bought \
+#     --payoff revenue --out report
+# ```
+#
+# The folder `report` then holds a price for each customer, a summary for programs, and a page
+# for people. Here is that [sample report](../book/_static/report.html). The rest of this chapter
+# does the same in Python, one step at a time, and explains what the report says.
 
 # %% tags=["parameters"]
 file = None  # a CSV, TSV, Parquet or xlsx file; None simulates one
@@ -16,9 +33,15 @@ payoff = "revenue"  # action x outcome; or "outcome"
 propensity = None  # the column with the logged action's probability, if any
 success = None  # the good outcome, unless they are yes/no, true/false or 1/0
 features = None  # a list of columns; None takes all but the ids
+group = None  # the column of a customer who repeats; None looks for one
+bins = None  # cut an untidy price into this many levels
+minimize = False  # True for an outcome such as churn
 
 # %% tags=["hide-input"] mystnb={"code_prompt_show": "Show the set-up", "code_prompt_hide": "Hide the set-up"}
+import pickle
+import tempfile
 import textwrap
+from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -38,6 +61,11 @@ simulated, true_revenue = offers(rows=3000, seed=0)
 # The table needs one row for each decision. `read_log` takes the column that holds the
 # action and the one that holds the outcome. The rest become features, except for ids.
 # {ref}`ref-files` lists what it cleans and what it refuses to guess.
+#
+# The *payoff* says what you want most of. Here it is revenue: the price if the customer bought,
+# and nothing otherwise. Choose it with care, since everything below pursues it blindly. With
+# `unit_cost` it becomes the margin, `action_cost` charges for a coupon or a call, and `minimize` is
+# for an outcome that you want less of.
 
 # %%
 source = simulated if file is None else file
@@ -49,6 +77,9 @@ log = cst.read_log(
     propensity=propensity,
     success=success,
     features=features,
+    group=group,
+    bins=bins,
+    minimize=minimize,
 )
 print(log)
 log.context.head(3)
@@ -66,32 +97,68 @@ log.context.head(3)
 
 # %%
 result = cst.analyze(log, random_state=0)
-
-names = ["value", "lift_over_logged", "lift_over_best_single"]
-estimates = pd.DataFrame({name: vars(getattr(result, name)) for name in names}).T
-estimates[["value", "low", "high"]].astype(float).round(1 if file is None else 4)
-
-# %% [markdown]
-# The first line is the mean payoff of the recommendations, with its 95% interval. The second
-# is the gain over what was really done. The third is the one to look at before you
-# personalise anything: the gain over giving everybody the same, best action. If its interval
-# includes 0, the log does not show that the simple rule is worse.
-#
-# Always read the warnings.
-
-# %%
 for warning in result.warnings:
     print(textwrap.fill(warning, 80, initial_indent="- ", subsequent_indent="  "))
 
+# %% [markdown]
+# Always read the warnings first. They list what was left out or guessed, and whatever limits the
+# conclusions. Those of the sample file are routine.
+#
+# ## Which action for all?
+#
+# The simplest policy gives everybody the same action. `result.actions` estimates the mean payoff of
+# each such policy, with a 95% interval from `low` to `high`. These are not the log's own averages.
+# In the sample, keen customers were offered high prices more often, which flatters those prices, and
+# the estimates undo that. An interval that the log cannot support is left empty, and the column
+# `note` then says why.
+
 # %%
-shares = pd.crosstab(log.action, result.recommendations.to_numpy(), normalize=True)
-shares.rename_axis(index="logged", columns="recommended").round(2)
+digits = 1 if file is None else 4
+result.actions.drop(columns=["effective_rows", "note"]).round(digits)
 
 # %% [markdown]
-# The table compares the logged actions with the recommended ones, as shares of all rows.
-# `result.recommendations` has one for each row, and `result.score(new_rows)` recommends for
-# new customers.
+# ## Which action for whom?
 #
+# The model recommends an action for every row. A recommendation comes with the payoff that the model
+# expects of it, and with a flag, `extrapolated`, for rows whose like was hardly ever given that action.
+
+# %%
+log.context.join(result.recommendations).join(result.extrapolated).head(6)
+
+# %% [markdown]
+# Nobody can read a model, or argue with it. So `analyze` also grows a *rule*: a tree that asks at most
+# three questions about your own columns, and earns as much of the model's predicted payoff as it can.
+
+# %%
+for line in str(result.rule).splitlines():
+    print(textwrap.fill(line, 80, subsequent_indent="    "))
+
+# %% [markdown]
+# What does the simplicity cost? Both policies are valued on rows that did not shape them. `value` is
+# the mean payoff, and the first lift is the gain over what was really done. Look at the second lift
+# before you personalise anything. It is the gain over the best single action, and if its interval
+# includes 0, the log does not show that one action for all is any worse.
+
+# %%
+estimates = {
+    (policy, name): vars(getattr(found, name))
+    for policy, found in {"model": result, "rule": result.rule}.items()
+    for name in ["value", "lift_over_logged", "lift_over_best_single"]
+}
+pd.DataFrame(estimates).T[["value", "low", "high"]].astype(float).round(digits)
+
+# %% [markdown]
+# You may have an idea of your own. `evaluate` values any choice of an action for each logged row. Fix
+# the idea before you look at the outcomes: of twenty ideas tried on one log, the best will look better
+# than it is. In the sample, a sales manager might simply price by plan.
+
+# %%
+if file is None:
+    by_plan = log.context["plan"].map({"basic": 12, "team": 16, "business": 20})
+    idea = result.evaluate(by_plan)
+    print(f"{idea.value:.1f}, from {idea.low:.1f} to {idea.high:.1f}")
+
+# %% [markdown]
 # ## Three checks
 #
 # **Do the responses make sense?** Each line is a group of rows with the same
@@ -118,15 +185,31 @@ figures.calibration(plt.figure(figsize=(5.5, 3.2)), result.cross_fit)
 plt.show()
 
 # %% [markdown]
-# ## The same from a terminal
+# ## Next week's customers
 #
-# ```bash
-# cst analyze offers.csv --action price --outcome bought --payoff revenue --out report
-# ```
+# A result can be saved, and used later without the log's file. `score` takes a raw table or the path
+# of a file, and reads it just as the log was read. Only the feature columns are needed. Open no pickle
+# from a stranger, since it can run code.
+
+# %%
+next_week = offers(rows=5, seed=1)[0].drop(columns=["price", "bought"])
+next_week.loc[3, "plan"], next_week.loc[4, "months"] = "student", 400
+next_week = next_week if file is None else log.context.head()
+
+with tempfile.TemporaryDirectory() as folder:
+    Path(folder, "result.pkl").write_bytes(pickle.dumps(result))
+    saved = pickle.loads(Path(folder, "result.pkl").read_bytes())
+
+scored = saved.score(next_week).assign(by_rule=saved.rule.recommend(next_week))
+next_week.join(scored.drop(columns="expected_payoff"))
+
+# %% [markdown]
+# We spoiled the last two rows of the sample on purpose. The log has no student plan, and nobody who
+# has stayed that long. Both rows still get a price, but they are flagged: the log cannot vouch for it.
+# On the command line, `--score NEW_FILE` does the same.
 #
-# This writes the recommendations, a summary, and a page with these figures that you can send
-# to a colleague. {ref}`ref-analyze` has the options and limits. {ref}`ch-trust` tests whether
-# the intervals deserve your trust.
+# {ref}`ref-analyze` has the options and limits. {ref}`ch-trust` tests whether the intervals deserve your
+# trust, and {ref}`ch-loans` takes these steps on a real experiment.
 #
 # ## Exercises
 #
@@ -149,16 +232,19 @@ print(f"true revenue:      {earned.mean():.1f}")
 print(f"perfect knowledge: {true_revenue.max(axis=1).mean():.1f}")
 
 # %% [markdown]
-# **Exercise 2.** Each sale costs you 10. Pass a payoff function, and a CST model in place of
-# the default. Do the recommended prices rise?
+# The solution looks up each recommendation's true revenue. Perfect knowledge would take the best price
+# in every row, so no policy can earn more.
+#
+# **Exercise 2.** Each sale costs you 10. Make the payoff the margin, and pass a CST model in place of
+# the default. Do you expect the recommended prices to rise or to fall?
 
 # %% tags=["hide-cell"] mystnb={"code_prompt_show": "Show solution", "code_prompt_hide": "Hide solution"}
-costly = cst.read_log(
-    simulated, "price", "bought", lambda price, sold: (price - 10) * sold
-)
+costly = cst.read_log(simulated, "price", "bought", unit_cost=10)
 model = cst.CST(
     training=cst.Training.paper(10, 0.05, scale_features=True, device="cpu")
 )
 margins = cst.analyze(costly, model, random_state=0)
 print(f"mean price for revenue: {known.recommendations.mean():.0f}")
 print(f"mean price for profit:  {margins.recommendations.mean():.0f}")
+# They rise. The cost takes five sixths of the lowest price and half of the highest,
+# so a high price can now lose more customers and still earn more.
