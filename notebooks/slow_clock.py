@@ -224,7 +224,7 @@ if book.unchanged:
     quote(".2f", ri_end=average["CST-RI"].iloc[-1], dm_end=average["DM"].iloc[-1])
 
 # %% [markdown]
-# On the left, a reader who stops at 1,000 epochs sees two very different methods. On the right they
+# On the left, a reader who stops near 1,000 epochs sees two very different methods. On the right they
 # are one. DM's lowest loss is {glue:text}`dm_best` and CST-RI's is {glue:text}`ri_best`, at the same time on the slow clock.
 # Then both memorise the log. After {glue:text}`short` epochs DM's loss is {glue:text}`dm_end`, and after {glue:text}`long` epochs
 # CST-RI's is {glue:text}`ri_end`. So the gulf in the paper's tables can arise from reading one curve at two
