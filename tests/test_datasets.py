@@ -47,7 +47,7 @@ def test_the_pricing_log_follows_its_logger_and_its_demand():
 
 @pytest.fixture
 def labelled():
-    context = np.random.default_rng(0).normal(size=(400, 3))
+    context = np.random.default_rng(0).choice([-1.0, 1.0], size=(400, 3))
     return Labelled(context, 1 * (context > 0), context, 1 * (context > 0))
 
 
