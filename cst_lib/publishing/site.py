@@ -92,6 +92,8 @@ def pages_address(address: str | None) -> str | None:
 def download(notebook: Any, name: str, address: str | None) -> Any:
     """A notebook that is opened alone, as in Colab: it installs the library, and links to the published pages."""
     notebook = plain(notebook, name, pages_address(address))
+    for cell in notebook.cells:  # Sphinx copies these files to the top of the site
+        cell.source = cell.source.replace("](../book/_static/", f"]({pages_address(address) or '../..'}/_static/")
     if address:
         install = (
             "import importlib.util\n\n"
