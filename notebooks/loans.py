@@ -120,6 +120,8 @@ by_rate = first.dropna(subset="step").pivot(
     index="step", columns="metric", values="value"
 )
 by_rate = by_rate.rename_axis(index="rate", columns=None)
+if by_rate.empty:  # the file is missing
+    by_rate = by_rate.reindex(columns=["mean", "all value", "all low", "all high"])
 facts = found[found["step"].isna()].pivot(
     index="seed", columns="metric", values="value"
 )
