@@ -6,8 +6,8 @@
 # learners work on real people?
 
 # %% tags=["parameters", "hide-input"]
-cheap_logs = 100  # in each world, with a cheap model
-default_logs = 5  # and with SuperLearner
+cheap_logs = 200  # in each world, with a cheap model
+default_logs = 20  # and with SuperLearner
 rows = 1000  # in each of those logs; some worlds have a multiple of it
 seeds = [0, 1, 2, 3, 4]  # one for each split of the real trial
 customers = None  # of the real trial; None is all
