@@ -221,6 +221,18 @@ class Scaler:
             scale[j] = max(np.abs(_without_sentinels(stored, *ordinary[:, j])).max(), 1.0)
         return cls(np.zeros(matrix.shape[1]), scale, ordinary)
 
+    @classmethod
+    def to_unit_rows(cls, matrix: Matrix) -> "Scaler":
+        """Gives dense rows a mean squared length of 1, so that many useless features cannot drown the intercept."""
+        standard = cls.learn(matrix)
+        if sparse.issparse(matrix):
+            return standard
+        # Standardised, each rare category would count for as much as a whole column of numbers.
+        flag = ((matrix == 0) | (matrix == 1)).all(axis=0)
+        scale = np.where(flag, 0.5, standard.scale)
+        length = np.sqrt(((standard.scale / scale)[np.ptp(matrix, axis=0) > 0] ** 2).sum()) or 1.0
+        return cls(standard.center, scale * length, standard.ordinary)
+
     def __call__(self, matrix: Matrix) -> Matrix:
         if not sparse.issparse(matrix):
             matrix = matrix if self.ordinary is None else _without_sentinels(matrix, *self.ordinary)

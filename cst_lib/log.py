@@ -12,6 +12,7 @@ from sklearn.feature_selection import r_regression
 from cst_lib.checks import LogWarning, column, is_blank, listing, refuse_rows
 from cst_lib.features import Encoder, as_table, dense
 from cst_lib.outcomes import Payoff, payoffs, read_outcomes
+from cst_lib.units import find_units
 
 MAX_ACTIONS = 1000
 
@@ -20,6 +21,7 @@ class LoggedRows:
     """What the two kinds of log share: a coded context, and ``log[rows]``."""
 
     PER_ROW: tuple[str, ...]  # the attributes, other than the context, that have one entry for each row
+    group_index: np.ndarray | None = None
 
     def __init__(self, context: Any) -> None:
         self.context = as_table(context)
@@ -33,6 +35,11 @@ class LoggedRows:
     def shape(self) -> tuple[int]:
         """With a shape, scikit-learn indexes a log as it does an array."""
         return (len(self),)
+
+    @property
+    def units(self) -> np.ndarray | None:
+        """A number that the rows of one group, or the replays of one context, share. None if each row stands alone."""
+        return find_units(self.features, self.group_index)
 
     def __getitem__(self, rows: Any) -> Self:
         """The rows at some positions, in a slice or under a mask. They keep the whole log's coding."""
@@ -83,8 +90,8 @@ class Log(LoggedRows):
     success : optional
         The good one of two outcomes, unless they are 1/0, yes/no or true/false.
     group : sequence, optional
-        Each row's customer, branch or other unit, if units repeat. `analyze` keeps a unit in one fold, and
-        intervals count it once. A row with a blank stands alone.
+        Each row's customer, branch or other unit, if units repeat. Every fold and held-out set keeps a unit whole,
+        and intervals count it once. A row with a blank stands alone.
 
     Attributes
     ----------
@@ -103,7 +110,6 @@ class Log(LoggedRows):
     """
 
     PER_ROW: tuple[str, ...] = ("action_index", "class_index", "outcome", "propensity", "row_payoffs", "group_index")
-    group_index: np.ndarray | None = None
     action_name: Any = "action"
     goal = "the payoff"  # in the user's words
     minimize = False  # whether the payoffs are the goal's negative

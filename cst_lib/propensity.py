@@ -14,23 +14,13 @@ from sklearn.tree import DecisionTreeClassifier
 
 from cst_lib.features import Matrix, Scaler
 from cst_lib.log import Log
+from cst_lib.units import Split, splits
 
 FOLDS = 3
 SMOOTHING = 0.01  # the share given to the actions' overall frequencies, which bounds every weight
 THIN_SUPPORT = 0.1  # of a uniform logger's probability: an action logged more rarely is an extrapolation
 TRAINING_ROWS = 30_000  # for the slower models
 NETWORK_FEATURES = 50
-Split = tuple[np.ndarray, np.ndarray]
-
-
-def splits(rows: np.ndarray, folds: int, seed: int, group: np.ndarray | None = None) -> list[Split]:
-    """(training rows, held-out rows) for each fold. They depend on the seed and the units, never on outcomes."""
-    unit = np.arange(len(rows)) if group is None else np.unique(group[rows], return_inverse=True)[1]
-    if (units := unit.max(initial=-1) + 1) < folds:
-        what = "rows" if group is None else "groups"
-        raise ValueError(f"{folds} folds need at least {folds} {what}, but the log has {units}.")
-    fold = (np.random.default_rng([seed, folds]).permutation(units) % folds)[unit]
-    return [(rows[fold != k], rows[fold == k]) for k in range(folds)]
 
 
 class LoggingPolicy:
@@ -48,7 +38,7 @@ class LoggingPolicy:
         self.models: list[Any] = []
         self.out_of_fold = np.tile(self.frequency, (len(log), 1))  # (rows, actions)
         self.propensity = self.frequency[action]
-        folds = splits(np.arange(len(log)), min(FOLDS, len(log)), seed, log.group_index)
+        folds = splits(np.arange(len(log)), min(FOLDS, len(log)), seed, log.units)
         if any(len(np.unique(action[train])) < 2 for train, _ in folds):
             return
         features = self.scaler(log.features)

@@ -14,7 +14,8 @@ from cst_lib.learners.base import OutcomeModel, checked_proba, seeded
 from cst_lib.learners.super_learner import SuperLearner
 from cst_lib.log import Log, effective_rows
 from cst_lib.progress import progress
-from cst_lib.propensity import FOLDS, LoggingPolicy, at_most, splits
+from cst_lib.propensity import FOLDS, LoggingPolicy, at_most
+from cst_lib.units import splits
 
 PREDICTION_ROWS = 20_000
 UNSUPPORTED_SHARE = 0.2  # a policy with more extrapolated rows than this gets no interval
@@ -194,7 +195,7 @@ def grown(levels: rule.Levels, payoff: np.ndarray, thin: np.ndarray, rows: np.nd
 
 
 def cross_fit(log: Log, model: Any, seed: int) -> CrossFit:
-    folds = splits(np.arange(len(log)), FOLDS, seed, log.group_index)
+    folds = splits(np.arange(len(log)), FOLDS, seed, log.units)
     logging, levels = LoggingPolicy(log, seed, trees=True), rule.Levels(log)
     thin = logging.thin(log.features, logging.out_of_fold)
     models, logs = [seeded(model, seed) for _ in folds], (log[train] for train, _ in folds)

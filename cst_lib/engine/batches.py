@@ -19,7 +19,9 @@ class Feeder:
         self.sparse = sparse.issparse(jobs[0].features)
         self.densify = self.sparse and jobs[0].training.network is not None
         shared = {id(job.features): job.features for job in jobs}
-        scalers = {key: Scaler.learn(m) if jobs[0].training.scale_features else None for key, m in shared.items()}
+        scaling = jobs[0].training.scale_features
+        learn = Scaler.to_unit_rows if scaling == "unit" else Scaler.learn
+        scalers = {key: learn(matrix) if scaling else None for key, matrix in shared.items()}
         self.scalers = [scalers[id(job.features)] for job in jobs]
         blocks = [scaler(shared[key]) if scaler else shared[key] for key, scaler in scalers.items()]
         starts = dict(zip(shared, np.cumsum([0] + [block.shape[0] for block in blocks]), strict=False))

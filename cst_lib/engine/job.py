@@ -1,6 +1,8 @@
 """What the trainer is asked for, and what it gives back."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -9,6 +11,7 @@ from cst_lib.engine.modules import ModuleNetwork
 from cst_lib.engine.network import Network
 from cst_lib.engine.training import Training
 from cst_lib.features import Matrix
+from cst_lib.units import unit_numbers
 
 # Stored results depend on these numbers. Each purpose has its own stream, so two methods with one seed
 # start from the same network and see the same batches, whatever else they draw.
@@ -33,26 +36,30 @@ class Job:
     stage: int = 0  # later stages of one fit get fresh streams, but hold out the same rows
     start: AnyNetwork | None = None
     watch_outcomes: bool = True  # early stopping watches the logged outcomes' cross-entropy, or else the loss
+    units: np.ndarray | None = None  # for all rows. Those of one unit are held out together
+    intercepts: Callable[[np.ndarray], np.ndarray] | None = None  # for an informed start, from the training rows
+    epochs: int | None = None  # if given, train for just so long, on all of `rows`
 
     def first_network(self) -> AnyNetwork:
         if self.start:
             return self.start
         rng, make = stream(self.seed, "start", self.stage), self.training.network
         if make is None:
-            return Network.random(self.widths(), rng)
+            network = Network.random(self.widths(), rng)
+            return network.informed(self.intercepts(self.split[0]), rng) if self.intercepts else network
         return ModuleNetwork.random(make, self.features.shape[1], self.outputs, int(rng.integers(2**31)))
 
-    def held_out_count(self) -> int:
-        fraction = self.training.validation_fraction
-        return min(max(1, round(fraction * len(self.rows))), len(self.rows) - 1) if fraction else 0
-
+    @cached_property
     def split(self) -> tuple[np.ndarray, np.ndarray]:
         """The training rows, and those held out for early stopping."""
-        held = stream(self.seed, "holdout").permutation(len(self.rows)) < self.held_out_count()
+        unit, fraction = unit_numbers(self.rows, self.units), 0 if self.epochs else self.training.validation_fraction
+        units = unit.max() + 1
+        count = min(max(1, round(fraction * units)), units - 1) if fraction else 0
+        held = (stream(self.seed, "holdout").permutation(units) < count)[unit]
         return self.rows[~held], self.rows[held]
 
     def steps(self) -> int:
-        return -(-(len(self.rows) - self.held_out_count()) // self.training.batch_size)
+        return -(-len(self.split[0]) // self.training.batch_size)
 
     def widths(self) -> tuple[int, ...]:
         return (self.features.shape[1], *self.training.hidden, self.outputs)

@@ -38,6 +38,13 @@ class Network:
         ]
         return cls([layer[:, :-1] for layer in layers], [layer[:, -1] for layer in layers])
 
+    def informed(self, intercepts: np.ndarray, rng: np.random.Generator) -> "Network":
+        """With these intercepts, (classes - 1, actions), and one more random head added to every action's."""
+        width = self.weights[-1].shape[1]
+        common = rng.uniform(-1, 1, (len(intercepts), width)).repeat(intercepts.shape[1], axis=0) / width**0.5
+        heads, biases = (self.weights[-1] + common).astype(np.float32), intercepts.ravel().astype(np.float32)
+        return Network([*self.weights[:-1], heads], [*self.biases[:-1], biases])
+
     def logits(self, features: Matrix) -> np.ndarray:
         """(rows, outputs)."""
         parts = []

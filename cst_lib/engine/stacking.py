@@ -26,7 +26,7 @@ def wide_budget(device: torch.device) -> float | None:
 
 
 def kind(job: Job) -> Hashable:
-    shape = (job.widths(), job.steps(), sparse.issparse(job.features), job.held_out_count() > 0)
+    shape = (job.widths(), job.steps(), sparse.issparse(job.features), len(job.split[1]) > 0)
     return job.loss.kind(), job.watch_outcomes, job.training, shape
 
 

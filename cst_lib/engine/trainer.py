@@ -82,7 +82,8 @@ class Trainer:
         self.step = partial(written_out, **self.loss.settings) if written_out else self.autograd
         self.steps = jobs[0].steps()
         self.torch_seeds = np.array([stream(job.seed, "torch", job.stage).integers(2**31) for job in jobs])
-        self.rows, self.held_out_rows = zip(*(job.split() for job in jobs), strict=True)
+        self.rows, self.held_out_rows = zip(*(job.split for job in jobs), strict=True)
+        self.last_epochs = [job.epochs or self.training.epochs for job in jobs]
         self.order_rngs = [stream(job.seed, "order", job.stage) for job in jobs]
         self.uniform_rngs = [stream(job.seed, "uniform", job.stage) for job in jobs]
         self.updates = 0
@@ -109,13 +110,13 @@ class Trainer:
         if training.weight_decay:
             gradient.add_(parameters, alpha=training.weight_decay)
         if training.optimizer == "sgd":
-            parameters.add_(gradient, alpha=-training.learning_rate)
+            parameters.add_(gradient, alpha=-training.rate)
             return
         self.mean.lerp_(gradient, 1 - training.momentum)
         self.square.mul_(ADAM_DECAY).addcmul_(gradient, gradient, value=1 - ADAM_DECAY)
         correction = (1 - ADAM_DECAY**self.updates) ** 0.5
         root = torch.sqrt(self.square, out=self.scratch).add_(ADAM_EPSILON * correction)
-        rate = training.learning_rate * correction / (1 - training.momentum**self.updates)
+        rate = training.rate * correction / (1 - training.momentum**self.updates)
         parameters.addcdiv_(self.mean, root, value=-rate)
 
     def held_out_loss(self) -> Tensor:
@@ -148,7 +149,7 @@ class Trainer:
         results = [Trained(start) for start in self.starts]
         stops_early = len(self.held_out_rows[0]) > 0
         active = dict(enumerate(results))
-        for epoch in progress(range(1, self.training.epochs + 1), f"Epochs of {len(results)} network(s)"):
+        for epoch in progress(range(1, max(self.last_epochs) + 1), f"Epochs of {len(results)} network(s)"):
             # Without graphs to build, each operation is cheaper.
             with torch.inference_mode(self.step is not self.autograd and not self.training.network), torch.no_grad():
                 losses = self.epoch().tolist()
@@ -159,7 +160,8 @@ class Trainer:
             network = self.stack.reader()
             for replica, result in list(active.items()):
                 result.losses.append(losses[replica])
-                keep, stale = epoch == self.training.epochs, 0
+                last = epoch == self.last_epochs[replica]
+                keep, stale = last, 0
                 if stops_early:
                     result.held_out_losses.append(held_out[replica])
                     stale = epoch - 1 - int(np.argmin(result.held_out_losses))
@@ -170,7 +172,7 @@ class Trainer:
                     result.diverged |= not result.network.is_finite()
                 if epoch in self.training.checkpoints:
                     result.checkpoints[epoch] = network(replica, self.feeder.scalers[replica])
-                if result.diverged or result.inert or stale >= self.training.patience:
+                if last or result.diverged or result.inert or stale >= self.training.patience:
                     del active[replica]
             if not active:
                 break

@@ -10,10 +10,13 @@ from cst_lib.checks import check_choice, check_count, check_number
 from cst_lib.engine.devices import parse_device
 from cst_lib.engine.devices import resolve_device as resolve_device
 
+LEARNING_RATE = 1e-3
+SAFEGUARDS = ("informed_start", "refit", "shrink")  # the paper has none of them
+
 
 @dataclass(frozen=True, kw_only=True)
 class Training:
-    """How a network is built and trained. The defaults scale the features and stop early.
+    """How a network is built and trained. The defaults are meant for a log that you have not studied.
 
     Parameters
     ----------
@@ -22,17 +25,32 @@ class Training:
     network : function, optional
         ``network(inputs, outputs)`` returns a new ``torch.nn.Module`` to use in place of those layers. It maps
         (rows, inputs) to logits of shape (rows, outputs). Its hidden layer is the input of its last ``Linear``.
-    epochs, batch_size, learning_rate, weight_decay
+    epochs, batch_size, weight_decay
         As in ``torch.optim``. With early stopping, ``epochs`` is a cap.
+    learning_rate : float, optional
+        The default is 0.001. Where `CST` draws random labels at every step, it divides that by twice the square root of
+        the number of actions, so that their noise has time to average out.
     optimizer : "adam" or "sgd"
     momentum : float
         SGD's momentum, or Adam's first decay rate.
-    scale_features : bool
-        Standardise dense features, and shrink sparse ones into [-1, 1].
+    scale_features : "unit", True or False
+        True standardises dense features. "unit" also divides them by one number, so that a typical row has length 1,
+        and does not magnify a rare flag. Both shrink sparse features into [-1, 1].
+    informed_start : bool
+        Start from what the log says without the context: each action's rates of outcomes or, for a policy, how often
+        it was taken. The actions' heads start alike, so they learn a common effect together. Your own ``network``
+        keeps its own start.
     validation_fraction : float
-        The share of rows held out to choose the best epoch. 0 turns early stopping off.
+        The share of rows, or of the log's units, held out to choose the best epoch. 0 turns early stopping off.
     patience : int
         Stop after this many epochs without a better held-out loss.
+    refit : bool
+        Then train again on all rows, for the best number of epochs, or at least 50 with such random labels.
+        ``history_`` and the checkpoints are those of the first run. Rounds of `CST` that continue one network are
+        not refitted.
+    shrink : bool
+        Shrink a rarely logged action's predictions, or a policy's chance of taking it, towards what the rest of the
+        log supports. An outcome model also discounts the part of an action's lead that is likely to be luck.
     checkpoints : tuple of int
         Epochs whose networks are kept for ``staged_predict_proba``.
     device : str, optional
@@ -41,15 +59,18 @@ class Training:
 
     hidden: tuple[int, ...] = (128, 128)
     network: Callable[[int, int], torch.nn.Module] | None = field(default=None, hash=False)
-    epochs: int = 200
+    epochs: int = 1000
     batch_size: int = 64
-    learning_rate: float = 1e-3
+    learning_rate: float | None = None
     weight_decay: float = 0.0
     optimizer: str = "adam"
     momentum: float = 0.9
-    scale_features: bool = True
+    scale_features: bool | str = "unit"
+    informed_start: bool = True
     validation_fraction: float = 0.2
-    patience: int = 10
+    patience: int = 30
+    refit: bool = True
+    shrink: bool = True
     checkpoints: tuple[int, ...] = ()
     device: str | None = None
 
@@ -65,7 +86,10 @@ class Training:
             raise ValueError("network must be a function of (inputs, outputs) that returns a new torch.nn.Module.")
         for name in ("epochs", "batch_size", "patience"):
             check_count(name, getattr(self, name))
-        check_number("learning_rate", self.learning_rate, above=True)
+        check_number("learning_rate", self.rate, above=True)
+        check_choice("scale_features", self.scale_features, ["unit", True, False])
+        for name in SAFEGUARDS:
+            check_choice(name, getattr(self, name), [True, False])
         check_number("weight_decay", self.weight_decay)
         check_number("momentum", self.momentum, high=1)
         check_number("validation_fraction", self.validation_fraction, high=1)
@@ -73,8 +97,22 @@ class Training:
         if self.device is not None:
             parse_device(self.device)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Pickles of versions 0.1 and 0.2 trained without the safeguards."""
+        vars(self).update(dict.fromkeys(SAFEGUARDS, False) | state)
+
+    @property
+    def rate(self) -> float:
+        return LEARNING_RATE if self.learning_rate is None else self.learning_rate
+
+    @classmethod
+    def plain(cls, epochs: int = 200, **changes: Any) -> Self:
+        """The textbook recipe: standardised features, a random start, Adam at 0.001, and a patience of 10 epochs."""
+        settings: dict[str, Any] = {"learning_rate": LEARNING_RATE, "scale_features": True, "patience": 10}
+        return cls(epochs=epochs, **settings | dict.fromkeys(SAFEGUARDS, False) | changes)
+
     @classmethod
     def paper(cls, epochs: int = 1000, learning_rate: float = 0.01, **changes: Any) -> Self:
-        """The set-up of the CST paper: raw features, SGD with momentum, no early stopping."""
+        """The set-up of the CST paper: raw features, a random start, SGD with momentum, no early stopping."""
         settings: dict[str, Any] = {"optimizer": "sgd", "scale_features": False, "validation_fraction": 0.0} | changes
-        return cls(epochs=epochs, learning_rate=learning_rate, **settings)
+        return cls.plain(epochs, learning_rate=learning_rate, **settings)

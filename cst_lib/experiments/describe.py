@@ -26,7 +26,7 @@ import torch
 from scipy import sparse
 from sklearn.base import BaseEstimator
 
-from cst_lib.engine.training import Training
+from cst_lib.engine.training import SAFEGUARDS, Training
 
 
 def describe(value: Any, within: tuple[int, ...] = ()) -> Any:
@@ -93,7 +93,8 @@ def _attributes(value: Any) -> dict[str, Any]:
         return {name: repr(s) if isinstance(s, float) else s for name, s in changed.items()}
     if "training" in found:
         found["training"] = found["training"] or Training()
-    return {name: setting for name, setting in found.items() if setting is not None and name != "device"}
+    unused = {"device", *(name for name in SAFEGUARDS if not found.get(name))}
+    return {name: setting for name, setting in found.items() if setting is not None and name not in unused}
 
 
 def _installed(module: str | None) -> bool:

@@ -29,7 +29,8 @@ class BanditNet(PolicyLearner, NeuralLearner):
 
     Parameters
     ----------
-    baseline : number, list of numbers or "auto"
+    baseline : number, list of numbers, "mean" or "auto"
+        "mean" is the mean logged loss, so that only outcomes better than the logger's attract the policy.
         From a list, the best by the cross-validated self-normalised estimate is used.
         "auto" is the CST paper's list: 0, 0.2, 0.4, 0.6, 0.8.
     folds : int
@@ -45,7 +46,7 @@ class BanditNet(PolicyLearner, NeuralLearner):
 
     def __init__(
         self,
-        baseline: Any = "auto",
+        baseline: Any = "mean",
         *,
         folds: int = 5,
         training: Training | None = None,
@@ -59,16 +60,22 @@ class BanditNet(PolicyLearner, NeuralLearner):
     def _prepared(self, log: Log) -> Log:
         return with_propensity(log, self._seed)
 
-    def _search(self) -> Search:
-        return Search("baseline", BASELINES, self.folds)
+    def _search(self) -> Search | None:
+        return None if np.array_equal(self.baseline, np.array("mean")) else Search("baseline", BASELINES, self.folds)
 
     def _loss(self, log: Log, rows: np.ndarray) -> Loss:
         # The scale comes from these rows only, so that a validation fold's outcomes cannot leak in.
-        best, spread = log.reward[rows].max(), np.ptp(log.reward[rows])
-        return Loss(banditnet_loss, {"cost": ((best - log.reward) / (spread or 1.0) - self.baseline_) / log.propensity})
+        loss = (log.reward[rows].max() - log.reward) / (np.ptp(log.reward[rows]) or 1.0)
+        if not self._search():
+            self.baseline_ = float(loss[rows].mean())
+        return Loss(banditnet_loss, {"cost": (loss - self.baseline_) / log.propensity})
+
+    def _intercepts(self, log: Log, rows: np.ndarray) -> np.ndarray:
+        return np.log(np.bincount(log.action_index[rows], minlength=len(log.actions)) + 0.5)[None]
 
     def _logits(self, features: Matrix) -> np.ndarray:
-        return self._network.logits(features)
+        logits = self._network.logits(features)
+        return self._support.discourage(logits) if self._support else logits
 
 
 @gradient_of(banditnet_loss)

@@ -12,6 +12,7 @@ from sklearn.exceptions import NotFittedError
 
 from cst_lib.checks import LogWarning, listing
 from cst_lib.features import Matrix
+from cst_lib.learners.shrinking import Support
 from cst_lib.log import Log, bin_distortion, no_payoff
 from cst_lib.propensity import with_propensity
 
@@ -19,6 +20,8 @@ SMALLEST_PROBABILITY = 1e-15  # no finite log justifies certainty, and log(0) wo
 
 
 class Learner(BaseEstimator):
+    _support: Support | None = None  # if its predictions are shrunk
+
     def _forget(self) -> None:
         """A fit that fails must not leave parts of the last one behind."""
         self._fitted = False

@@ -1,4 +1,4 @@
-"""POEM's two optimisers. Both start from the uniform policy."""
+"""POEM's two optimisers. Both start from the uniform policy, unless L-BFGS is given another origin."""
 
 from collections.abc import Callable
 from itertools import islice
@@ -30,28 +30,35 @@ def minimise(objective: Callable[[Tensor], Tensor], start: Tensor, iterations: i
     return parameters.detach()
 
 
-def objective(actions: LoggedActions, risk: Callable[[Tensor], Tensor], l2: float) -> Callable[[Tensor], Tensor]:
+def objective(
+    actions: LoggedActions, risk: Callable[[Tensor], Tensor], l2: float, origin: Tensor | float = 0.0
+) -> Callable[[Tensor], Tensor]:
     def value(parameters: Tensor) -> Tensor:
         penalised = risk(actions.log_policy(parameters))
-        return penalised + l2 * parameters.square().sum() if l2 else penalised
+        return penalised + l2 * (parameters - origin).square().sum() if l2 else penalised
 
     return value
 
 
-def lbfgs(actions: LoggedActions, risk: Callable[[Tensor], Tensor], l2: float, iterations: int) -> Tensor:
-    return minimise(objective(actions, risk, l2), actions.zeros(1), iterations)
+def imitation(actions: LoggedActions) -> Tensor:
+    """The linear policy that is likeliest to have taken the logged actions, with a standard normal prior on weights."""
+
+    def surprise(parameters: Tensor) -> Tensor:
+        return (parameters[:-1].square().sum() / 2 - actions.log_policy(parameters).sum()) / len(actions.index)
+
+    return minimise(surprise, actions.zeros(1), 100)
 
 
-def lbfgs_on_own(actions: LoggedActions, risk: Callable[[Tensor], Tensor], l2: float, iterations: int) -> Tensor:
+def lbfgs_on_own(function: Callable[[Tensor], Tensor], origin: Tensor, iterations: int) -> Tensor:
     """A user's objective may be flat, or hold a constant that dwarfs its slope."""
-    function, start = objective(actions, risk, l2), actions.zeros(1).requires_grad_()
+    start = origin.clone().requires_grad_()
     value = function(start)
     slope = float(torch.autograd.grad(value, start)[0].abs().max())
     if not value.isfinite() or not slope < np.inf:
-        raise ValueError("The objective or its gradient is infinite or NaN at the uniform policy, where it starts.")
+        raise ValueError("The objective or its gradient is infinite or NaN at the policy where it starts.")
     if slope == 0:
-        raise ValueError("The objective does not depend on the weights at the uniform policy, where it starts.")
-    return minimise(function, start.detach(), iterations, np.clip(abs(value.item()), slope / 1e3, slope * 1e3))
+        raise ValueError("The objective does not depend on the weights at the policy where it starts.")
+    return minimise(function, origin, iterations, np.clip(abs(value.item()), slope / 1e3, slope * 1e3))
 
 
 def stochastic_gradient(

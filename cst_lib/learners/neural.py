@@ -6,6 +6,7 @@ A method with one loss defines `_loss`, and `_search` if it has a setting to val
 import warnings
 from collections.abc import Iterator
 from dataclasses import fields, replace
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -21,11 +22,13 @@ from cst_lib.engine.training import Training
 from cst_lib.features import Matrix
 from cst_lib.learners.base import Learner, OutcomeModel, uncertain
 from cst_lib.learners.plans import Plan, carry_out, together
+from cst_lib.learners.shrinking import Support
 from cst_lib.log import Log
-from cst_lib.propensity import splits
+from cst_lib.units import splits
 
 SETTINGS = [field.name for field in fields(Training)]
 LARGE_FEATURE = 10.0  # in root mean square. Unscaled, it can switch off every unit in the first steps
+PRIOR_ROWS = 3  # of a typical action are added to each action's, for the rates at which a network starts
 
 
 class DivergenceError(ValueError):
@@ -77,7 +80,9 @@ class NeuralLearner(Learner):
         self._seed = seed_from(self.random_state)
         self._stages: list[pd.DataFrame] = []
         self._checkpoints: dict[int, AnyNetwork] = {}
+        self._refits = rows is None  # a trial or a teacher leaves its held-out rows unseen
         log, rows = self._prepared(log), np.arange(len(log)) if rows is None else rows
+        self._support = Support.of(log, rows) if (self.training or Training()).shrink else None
         if search := self._search():
             setattr(self, f"{search.name}_", (yield from self._choose(search, log, rows)))
         yield from self._plan(log, rows)
@@ -99,8 +104,8 @@ class NeuralLearner(Learner):
     def _plan(self, log: Log, rows: np.ndarray) -> Plan[None]:
         yield from self._train(log, rows, self._loss(log, rows))
 
-    def _train(self, log: Log, rows: np.ndarray, loss: Loss, **more: Any) -> Plan[None]:
-        """Train one network and make it this model's."""
+    def _train(self, log: Log, rows: np.ndarray, loss: Loss, fewest_epochs: int = 1, **more: Any) -> Plan[None]:
+        """Train one network and make it this model's. A refit lasts for `fewest_epochs` or more."""
         training, predicts = more.pop("training", self._training()), isinstance(self, OutcomeModel)
         later_classes = np.arange(1, len(log.classes) if predicts else 2)
         columns = {
@@ -110,23 +115,35 @@ class NeuralLearner(Learner):
         for name, values in (({"weight": np.ones(len(log))} if predicts else {}) | loss.columns).items():
             columns[name] = values[:, None] if values.ndim == 1 else values
         loss, outputs = replace(loss, columns=columns), len(log.actions) * len(later_classes)
+        more |= {"units": log.units, "intercepts": partial(self._intercepts, log) if training.informed_start else None}
         job = Job(log.features, rows, outputs, loss, training, self._seed, watch_outcomes=predicts, **more)
+        trained = yield from self._checked(job)
+        self._record(trained, job.stage)
+        if training.refit and self._refits and trained.held_out_losses:
+            epochs = max(1 + int(np.argmin(trained.held_out_losses)), min(fewest_epochs, training.epochs))
+            self._network = (yield from self._checked(replace(job, epochs=epochs))).network
+
+    def _intercepts(self, log: Log, rows: np.ndarray) -> np.ndarray:
+        """(classes - 1, actions): the logits of a model that ignores the context."""
+        raise NotImplementedError
+
+    def _checked(self, job: Job) -> Plan[Trained]:
         [trained] = yield [job]
         name, last = type(self).__name__, trained.losses[-1]
         if trained.diverged:
-            own = loss.written_out is None
+            own = job.loss.written_out is None
             hint = " Or look in the loss for a mean of no rows, or a logarithm or root of 0." if own else ""
             raise DivergenceError(
                 f"{name}'s loss diverged in epoch {len(trained.losses)}: it or its gradient gave "
                 f"{'NaN' if np.isnan(last) else format(last, '.3g')}. "
-                f"Lower learning_rate from {training.learning_rate}, or scale the features.{hint}"
+                f"Lower learning_rate from {job.training.rate:.3g}, or scale the features.{hint}"
             )
         if trained.inert:
             raise ValueError(
                 f"{name}'s loss does not depend on the logits: their gradient was 0 for a whole epoch. "
                 "Look for detach(), rounding, or a mask that keeps no row."
             )
-        self._record(trained, job.stage)
+        return trained
 
     def _record(self, trained: Trained, stage: int) -> None:
         before = sum(map(len, self._stages))
@@ -149,11 +166,8 @@ class NeuralLearner(Learner):
         if len(grid) == 1:
             return float(grid[0])
         check_count("folds", folds, least=2)
-        trials = [
-            (value, number, split)
-            for value in grid
-            for number, split in enumerate(splits(rows, folds, self._seed)[:used])
-        ]
+        parts = splits(rows, folds, self._seed, log.units, fewer=True)[:used]
+        trials = [(value, number, split) for value in grid for number, split in enumerate(parts)]
         losses = yield from together(self._trial({name: value}, log, *split) for value, _, split in trials)
         self.validation_ = pd.DataFrame(
             [(value, number, loss) for (value, number, _), loss in zip(trials, losses, strict=True)],
@@ -174,9 +188,16 @@ class NeuralLearner(Learner):
 
 
 class NeuralOutcomeModel(OutcomeModel, NeuralLearner):
+    def _intercepts(self, log: Log, rows: np.ndarray) -> np.ndarray:
+        counts = Support.of(log, rows).counts.T
+        typical = ((counts + 0.1) / (counts + 0.1).sum(axis=0)).mean(axis=1, keepdims=True)
+        log_counts = np.log(counts + PRIOR_ROWS * typical)
+        return log_counts[1:] - log_counts[0]
+
     def _proba(self, features: Matrix, network: AnyNetwork | None = None) -> np.ndarray:
         logits = (network or self._network).logits(features).reshape(-1, len(self.classes_) - 1, len(self.actions_))
-        return softmax(np.pad(logits, [(0, 0), (1, 0), (0, 0)]), axis=1).swapaxes(1, 2)
+        proba = softmax(np.pad(logits, [(0, 0), (1, 0), (0, 0)]), axis=1).swapaxes(1, 2)
+        return self._support.shrink(proba) if self._support else proba
 
     def staged_predict_proba(self, context: Any) -> Iterator[tuple[int, np.ndarray]]:
         """Yield (epoch, probabilities) for each epoch in ``Training.checkpoints`` that was reached."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from typing import Any, Self
@@ -11,6 +12,7 @@ import pandas as pd
 import torch
 from scipy import sparse
 from scipy.special import expit, log_expit, softmax
+from torch import Tensor
 
 from cst_lib.checks import check_choice, check_count, check_number, seed_from
 from cst_lib.engine.training import resolve_device
@@ -19,44 +21,51 @@ from cst_lib.learners import crm_solvers
 from cst_lib.learners.base import PolicyLearner
 from cst_lib.learners.crm_objective import Risk, own_risk
 from cst_lib.learners.linear_policy import LoggedActions, distinct_rows, with_constant
+from cst_lib.learners.shrinking import Support
 from cst_lib.log import LabelSetLog, Log
 from cst_lib.progress import progress
-from cst_lib.propensity import splits, with_propensity
+from cst_lib.propensity import with_propensity
+from cst_lib.units import joined, splits
 
 PENALTY_SHARES = 10.0 ** np.arange(-6, 1)  # of the penalty at which the logger's own objective is 0
-CAUTION = 2.0  # standard errors added to a candidate's held-out loss
+ANCHOR_PULLS = np.array([10, 3, 1, 0.3, 0.1])  # l2, in units of the losses' standard deviation over the rows
 
 
 class POEM(PolicyLearner):
     """Minimises clipped importance-weighted loss + variance_penalty x its standard error + l2 x squared weights.
 
     On a `Log` the policy is a softmax over actions, and the loss is minus the payoff. On a `LabelSetLog`
-    it is one logistic model for each label. Features outside [-1, 1] are rescaled.
+    it is one logistic model for each label. Where a setting has several candidates, a quarter of the log is held
+    out, and the one with the best cautious self-normalised estimate on it is kept.
 
     Parameters
     ----------
     solver : "lbfgs" or "adagrad"
     variance_penalty : number, list of numbers or "auto"
-        0 gives plain IPS. With a list, a quarter of the rows is held out, and the candidate with the best
-        self-normalised estimate on them, plus two standard errors, is kept.
-        "auto" is a list of seven, scaled to the log.
-    self_normalized : bool
-        Train on the self-normalised estimate (Norm-POEM).
+        0 gives plain IPS. "auto" is 1 with an anchor, and otherwise the paper's list of seven, scaled to the log.
+    self_normalized : bool, optional
+        Train on the self-normalised estimate (Norm-POEM). By default an anchored fit to label sets tries both ways.
+    anchor : bool, optional
+        Start from an imitation of the logger, and let ``l2`` penalise the distance from it. The features are scaled,
+        rare actions shrunk and the candidates refitted on all rows, as in `Training`. Without an anchor this is the
+        paper's learner, which starts from the uniform policy and rescales only features outside [-1, 1]. The default
+        is True, unless you set ``solver``, ``variance_penalty``, ``l2`` or ``objective``.
     objective : function or list of functions, optional
         ``objective(weight, loss)`` returns a scalar tensor for L-BFGS to minimise, in place of the penalised estimate.
-        It gets the unclipped importance weights and the shifted losses, each (rows,). A list is validated as
-        penalties are.
-    l2 : number or list of numbers
+        It gets the unclipped importance weights and the shifted losses, each (rows,).
+    l2 : number or list of numbers, optional
+        The default is a list of five with an anchor, scaled to the log, and otherwise 0.
     hold_out : "rows" or "contexts", optional
-        What a quarter is held out of. With "contexts", rows that have the same features stay on one side, which
-        matters where a context is logged several times. The default is rows.
+        By default the replays of one context stay on one side. "contexts" keeps all rows with the same features
+        together, and "rows" none, as in the paper. A log's groups are never divided.
     clip : float, optional
-        The largest weight. The default is at least e: for label sets the 90th over the 10th percentile of the
-        propensities, and for single actions 1 over the 10th.
+        The largest weight. With an anchor the default is the square root of the number of rows. Otherwise it is at
+        least e: for label sets the 90th over the 10th percentile of the propensities, else 1 over the 10th.
     loss_shift : float, optional
-        Subtracted from every loss. The default, the largest loss, leaves none positive.
+        Subtracted from every loss. The default is the mean loss with an anchor, and otherwise the largest.
     max_iter : int, optional
-        L-BFGS iterations (default 200), or AdaGrad batches of 100 rows (default 1,000, or two epochs if more).
+        L-BFGS iterations (default 60 with an anchor, else 200), or AdaGrad batches of 100 rows (default 1,000, or
+        two epochs if more).
     device : str, optional
         As in `Training`.
 
@@ -70,24 +79,26 @@ class POEM(PolicyLearner):
     mean_weight_ : float
         The mean unclipped weight on the training rows. Far from 1, the policy has overfitted the propensities.
     validation_ : DataFrame
-        If rows were held out, each candidate's self-normalised ``loss`` on them, with its ``effective_rows`` and
-        ``cautious_loss``. ``ips_loss`` is the plain, unclipped estimate by which the POEM papers choose, and
-        ``mean_weight`` the mean weight on those rows.
+        If rows were held out, each candidate's self-normalised ``loss`` on them, with its ``effective_rows``.
+        ``cautious_loss`` adds one standard error with an anchor, and otherwise two. ``ips_loss`` is the plain,
+        unclipped estimate by which the POEM papers choose, and ``mean_weight`` the mean weight on those rows.
     chosen_ : int
         The row of ``validation_`` that was kept.
     """
 
-    objective: Any = None  # pickles of version 0.1 have none of their own
+    objective: Any = None  # pickles of earlier versions have none of their own
     hold_out: str | None = None
+    anchor: bool | None = False
 
     def __init__(
         self,
         solver: str = "lbfgs",
         variance_penalty: Any = "auto",
-        self_normalized: bool = False,
+        self_normalized: bool | None = None,
         *,
+        anchor: bool | None = None,
         objective: Any = None,
-        l2: Any = 0.0,
+        l2: Any = None,
         hold_out: str | None = None,
         clip: float | None = None,
         loss_shift: float | None = None,
@@ -98,6 +109,7 @@ class POEM(PolicyLearner):
         self.solver = solver
         self.variance_penalty = variance_penalty
         self.self_normalized = self_normalized
+        self.anchor = anchor
         self.objective = objective
         self.l2 = l2
         self.hold_out = hold_out
@@ -114,33 +126,37 @@ class POEM(PolicyLearner):
         seed, device = seed_from(self.random_state), resolve_device(self.device)
         bits, loss, propensity = self._read(log, seed)
         contexts, index = distinct_rows(log.features)
-        self._scaler = _shrinking(contexts)
+        self._scaler = _to_unit_rows(contexts) if self._anchored else _shrinking(contexts)
         contexts = with_constant(self._scaler(contexts))
 
+        train = every = np.arange(len(log))
         varied = self.variance_penalty if self.objective is None else self.objective
-        validates = isinstance(varied, str) or np.ndim(varied) or np.ndim(self.l2)
-        every, units = np.arange(len(log)), index if self.hold_out == "contexts" else None
-        train, held = splits(every, 4, seed, units)[0] if validates else (every, None)
-        shift = loss[train].max() if self.loss_shift is None else self.loss_shift
-        rare, common = np.percentile(propensity[train], [10, 90])
-        self.clip_ = float(self.clip or max(math.e, (common if self._label_sets else 1) / rare))
+        both_ways = self.self_normalized is None and self._anchored and self._label_sets and self.objective is None
+        forms = [False, True] if both_ways else [bool(self.self_normalized)]
+        if isinstance(varied, str) or np.ndim(varied) or np.ndim(self._l2s(loss)) or both_ways:
+            train, held = splits(every, 4, seed, self._units(log, index), fewer=True)[0]
+        shift, self.clip_ = self._shift(loss[train]), self._clip(propensity[train])
         choices = self._objectives() or self._penalties(loss[train] - shift)
-        self._settings = list(product(choices, np.atleast_1d(self.l2).tolist()))
+        settings = list(product(choices, np.atleast_1d(self._l2s(loss[train])).tolist()))
+        self._settings = settings * len(forms)
 
-        def part(rows: np.ndarray, clip: float, self_normalized: bool) -> tuple[LoggedActions, Risk]:
+        def part(rows: np.ndarray) -> tuple[LoggedActions, Risk]:
             columns = (torch.tensor(v[rows, None], device=device) for v in (loss - shift, np.log(propensity)))
             actions = LoggedActions(contexts, index[rows], bits[rows], self._label_sets, device)
-            return actions, Risk(next(columns), next(columns), clip, self_normalized)
+            return actions, Risk(next(columns), next(columns), self.clip_, self_normalized=False)
 
-        actions, risk = part(train, self.clip_, self.self_normalized)
-        candidates = self._solve(actions, risk, self._settings, seed)
-        best = 0
-        if held is not None:
-            held_actions, held_risk = part(held, np.inf, self_normalized=True)
-            scores = _validate(held_risk, held_actions.log_policy(candidates), shift)
+        actions, risk = part(train)
+        candidates, best = self._solve(actions, risk, forms, settings, seed), 0
+        if train is not every:
+            held_actions, held_risk = part(held)
+            scores = _validate(held_risk, held_actions.log_policy(candidates), shift, 1 if self._anchored else 2)
             names = ["variance_penalty" if self.objective is None else "objective", "l2"]
-            self.validation_ = pd.DataFrame(self._settings, columns=names).assign(**scores)
+            form = {"self_normalized": np.repeat(forms, len(settings))} if both_ways else {}
+            self.validation_ = pd.DataFrame(self._settings, columns=names).assign(**form, **scores)
             best = int(np.nan_to_num(scores["cautious_loss"], nan=np.inf).argmin())
+            if self._anchored:
+                actions, risk = part(every)
+                candidates = self._solve(actions, risk, forms, settings, seed)
         self._candidates = candidates.cpu().numpy()
         self._mean_weights = (actions.log_policy(candidates) - risk.log_propensity).exp().mean(0).tolist()
         return self.choose(best)
@@ -163,18 +179,44 @@ class POEM(PolicyLearner):
     def coef_(self) -> np.ndarray:
         return self._candidates[:, self._chosen].astype(float)
 
-    def _objectives(self) -> list[Callable[..., torch.Tensor]]:
+    @property
+    def _anchored(self) -> bool:
+        unset = self.solver == "lbfgs" and isinstance(self.variance_penalty, str)
+        return unset and self.l2 is None and self.objective is None if self.anchor is None else self.anchor
+
+    def _units(self, log: Log | LabelSetLog, context: np.ndarray) -> np.ndarray | None:
+        if self.hold_out is None:
+            return log.units
+        return joined(context, log.group_index) if self.hold_out == "contexts" else log.group_index
+
+    def _shift(self, loss: np.ndarray) -> float:
+        return (loss.mean() if self._anchored else loss.max()) if self.loss_shift is None else self.loss_shift
+
+    def _clip(self, propensity: np.ndarray) -> float:
+        rare, common = np.percentile(propensity, [10, 90])
+        default = len(propensity) ** 0.5 if self._anchored else (common if self._label_sets else 1) / rare
+        return float(self.clip or max(math.e, default))
+
+    def _l2s(self, loss: np.ndarray) -> Any:
+        if self.l2 is not None:
+            return self.l2
+        return ANCHOR_PULLS * loss.std() / len(loss) if self._anchored else 0.0
+
+    def _objectives(self) -> list[Callable[..., Tensor]]:
         if self.objective is None:
             return []
         return list(self.objective) if isinstance(self.objective, list | tuple) else [self.objective]
 
     def _check_settings(self) -> None:
         check_choice("solver", self.solver, ["lbfgs", "adagrad"])
-        check_choice("self_normalized", self.self_normalized, [True, False])
+        check_choice("self_normalized", self.self_normalized, [None, True, False])
+        check_choice("anchor", self.anchor, [None, True, False])
+        if self.anchor and self.solver != "lbfgs":
+            raise ValueError("An anchor needs solver='lbfgs'.")
         check_choice("hold_out", self.hold_out, [None, "rows", "contexts"])
         for name in ("variance_penalty", "l2"):
             values = np.atleast_1d(getattr(self, name)).tolist()
-            if (name, values) != ("variance_penalty", ["auto"]):
+            if (name, values) not in (("variance_penalty", ["auto"]), ("l2", [None])):
                 for value in values or [values]:
                     check_number(name, value)
         if self.objective is not None:
@@ -182,9 +224,9 @@ class POEM(PolicyLearner):
                 raise ValueError(
                     f"objective must be a function of (weight, loss) or a list of them, not {self.objective!r}."
                 )
-            unused = {"solver": "lbfgs", "variance_penalty": "auto", "self_normalized": False, "clip": None}
+            unused = {"solver": "lbfgs", "variance_penalty": "auto", "self_normalized": None, "clip": None}
             for name, default in unused.items():
-                if not np.array_equal(getattr(self, name), default):  # type: ignore[arg-type]
+                if (value := getattr(self, name)) is not False and not np.array_equal(value, np.array(default)):
                     raise ValueError(f"{name} does not apply to an objective of your own. Leave it at {default!r}.")
         if self.clip not in (None, np.inf):
             check_number("clip", self.clip, above=True)
@@ -196,10 +238,11 @@ class POEM(PolicyLearner):
     def _read(self, log: Log | LabelSetLog, seed: int) -> tuple[sparse.csr_matrix, np.ndarray, np.ndarray]:
         self._label_sets = isinstance(log, LabelSetLog)
         if isinstance(log, LabelSetLog):
-            self._encoder = log.encoder
+            self._encoder, self._support = log.encoder, None
             bits, loss, propensity = sparse.csr_matrix(log.action), log.loss, log.propensity
         else:
             self._remember(log)
+            self._support = Support.of(log) if self._anchored else None
             bits = sparse.identity(len(log.actions), format="csr")[log.action_index]
             loss, propensity = -log.reward.astype(float), np.asarray(with_propensity(log, seed).propensity)
         if np.ptp(loss) == 0:
@@ -209,22 +252,29 @@ class POEM(PolicyLearner):
     def _penalties(self, loss: np.ndarray) -> list[float]:
         if not isinstance(self.variance_penalty, str):
             return np.atleast_1d(self.variance_penalty).astype(float).tolist()
+        if self._anchored:
+            return [1.0]
         error = loss.std(ddof=1) / len(loss) ** 0.5
         return (PENALTY_SHARES * abs(loss.mean()) / error).tolist() if error else [0.0]
 
-    def _solve(self, actions: LoggedActions, risk: Risk, settings: list[Any], seed: int) -> torch.Tensor:
-        if self.solver == "lbfgs":
-            fits = []
-            for setting, l2 in progress(settings, "Candidate policies"):
-                value = partial(own_risk, setting, risk) if callable(setting) else partial(risk, penalty=setting)
-                solve = crm_solvers.lbfgs_on_own if callable(setting) else crm_solvers.lbfgs
-                fits.append(solve(actions, value, l2, self.max_iter or 200))
-            return torch.cat(fits, dim=1)
-        batches = self.max_iter or max(1000, 2 * -(-len(actions.index) // crm_solvers.BATCH_ROWS))
-        return crm_solvers.adagrad(actions, risk, settings, batches, np.random.default_rng(seed))
+    def _solve(self, actions: LoggedActions, risk: Risk, forms: list[bool], settings: list[Any], seed: int) -> Tensor:
+        risks = [replace(risk, self_normalized=form) for form in forms]
+        if self.solver == "adagrad":
+            batches = self.max_iter or max(1000, 2 * -(-len(actions.index) // crm_solvers.BATCH_ROWS))
+            return crm_solvers.adagrad(actions, risks[0], settings, batches, np.random.default_rng(seed))
+        origin = crm_solvers.imitation(actions) if self._anchored else actions.zeros(1)
+        # About their mean the losses give an objective near 0, which cannot serve as its own unit.
+        iterations, unit = (60, float(risk.loss.std(correction=0))) if self._anchored else (200, 0.0)
+        fits = []
+        for each, (setting, l2) in progress(list(product(risks, settings)), "Candidate policies"):
+            value = partial(own_risk, setting, each) if callable(setting) else partial(each, penalty=setting)
+            solve: Any = crm_solvers.lbfgs_on_own if callable(setting) else partial(crm_solvers.minimise, unit=unit)
+            fits.append(solve(crm_solvers.objective(actions, value, l2, origin), origin, self.max_iter or iterations))
+        return torch.cat(fits, dim=1)
 
     def _logits(self, features: Matrix) -> np.ndarray:
-        return self._scaler(features) @ self.coef_[:-1] + self.coef_[-1]
+        logits = self._scaler(features) @ self.coef_[:-1] + self.coef_[-1]
+        return self._support.discourage(logits) if self._support else logits
 
     def policy(self, context: Any) -> np.ndarray:
         """The probability of each action, (rows, actions), or of each label, (rows, labels)."""
@@ -247,18 +297,27 @@ class POEM(PolicyLearner):
         return float(-softmax(log_policy - np.log(log.propensity)) @ log.loss)
 
 
-def _validate(risk: Risk, log_policy: torch.Tensor, shift: float) -> dict[str, np.ndarray]:
+def _validate(risk: Risk, log_policy: Tensor, shift: float, caution: float) -> dict[str, np.ndarray]:
     """The estimate alone favours a candidate whose whole weight falls on one lucky row.
 
     Its own variance formula is 0 there, so the standard error is taken from the effective sample size.
     """
+    risk = replace(risk, clip=np.inf, self_normalized=True)
     loss = risk(log_policy, 0.0) + shift
     rows = 1 / risk.log_weights(log_policy).softmax(0).square().sum(0)
-    cautious = loss + CAUTION * risk.loss.std(correction=0) / rows.sqrt()
+    cautious = loss + caution * risk.loss.std(correction=0) / rows.sqrt()
     weight = risk.log_weights(log_policy).exp()
     scores = {"loss": loss, "effective_rows": rows, "cautious_loss": cautious}
     scores |= {"ips_loss": (weight * risk.loss).mean(0) + shift, "mean_weight": weight.mean(0)}
     return {name: values.cpu().numpy() for name, values in scores.items()}
+
+
+def _to_unit_rows(contexts: Matrix) -> Scaler:
+    """Sparse rows too, so that one list of penalties suits any log."""
+    scaler = Scaler.to_unit_rows(contexts)
+    if not sparse.issparse(contexts):
+        return scaler
+    return replace(scaler, scale=scaler.scale * (np.sqrt(scaler(contexts).power(2).sum() / contexts.shape[0]) or 1.0))
 
 
 def _shrinking(contexts: Matrix) -> Scaler:

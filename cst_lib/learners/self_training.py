@@ -23,6 +23,7 @@ from cst_lib.log import Log
 
 TEACHERS = {"dm": DirectMethod, "hsic": HSIC, "udm": UniformDM}
 CONSISTENCY_WEIGHTS = (0.01, 0.1, 1.0, 10.0)
+NOISY_EPOCHS = 50  # after fewer, a rare cell's few real labels are still drowned by the random ones
 
 
 class CST(NeuralOutcomeModel):
@@ -104,8 +105,13 @@ class CST(NeuralOutcomeModel):
         self.changes_: list[float] = []
         self.converged_: bool | None = None
         if self.schedule != "round" and self.teacher is None and self.estimator is None:
-            yield from self._train(log, rows, self._loss(log, rows))
+            training, noisy = self._training(), self.imputation == "random"
+            if noisy and training.learning_rate is None:
+                training = replace(training, learning_rate=training.rate / (2 * len(log.actions) ** 0.5))
+            yield from self._train(log, rows, self._loss(log, rows), NOISY_EPOCHS if noisy else 1, training=training)
             return
+        if self.teacher is None and self.max_rounds:
+            self._refits = False  # the next round could not be stopped on rows that its network has seen
         proba = yield from self._first_guess(log, rows)
         for number in range(1, self.max_rounds + 1):
             yield from self._retrain(log, rows, self._pseudo_labels(proba, number), number)
@@ -160,4 +166,7 @@ class CST(NeuralOutcomeModel):
         yield from self._train(log, rows, self._loss(log, rows, labels), stage=number, start=start, training=training)
 
     def _proba(self, features: Matrix, network: AnyNetwork | None = None) -> np.ndarray:
-        return self._classifier.proba(features) if self._classifier else super()._proba(features, network)
+        if not self._classifier:
+            return super()._proba(features, network)
+        proba = self._classifier.proba(features)
+        return self._support.shrink(proba) if self._support else proba

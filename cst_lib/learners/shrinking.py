@@ -1,0 +1,80 @@
+"""Keep an action from being recommended for a few lucky rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import softmax
+
+from cst_lib.log import Log
+
+ENOUGH_ROWS = 30  # for an outcome at even odds. A rarer outcome needs more, to be seen as often
+WORSE_ODDS = 0.5  # of the best outcome against the worst, in an imaginary row
+TINY = 1e-300
+
+
+@dataclass(frozen=True)
+class Support:
+    """What a log's counts say about each action. Probabilities are (rows, actions, classes)."""
+
+    counts: np.ndarray  # (actions, classes)
+    pays: np.ndarray  # (actions, classes)
+
+    @classmethod
+    def of(cls, log: Log, rows: np.ndarray | slice = slice(None)) -> "Support":
+        counts = np.zeros((len(log.actions), len(log.classes)))
+        np.add.at(counts, (log.action_index[rows], log.class_index[rows]), 1)
+        return cls(counts, np.zeros_like(counts) if log.payoff_table is None else log.payoff_table)
+
+    @property
+    def frequency(self) -> np.ndarray:
+        return self.counts.sum(axis=1) / self.counts.sum()
+
+    @property
+    def trust(self) -> np.ndarray:
+        """The share of enough rows that each action has, up to 1. A quarter of the commonest action's are enough."""
+        rows, unusual = self.counts.sum(axis=1), 1 - self.counts.sum(axis=0).max() / (self.counts.sum() + 1)
+        return np.minimum(rows / min(ENOUGH_ROWS / 2 / min(unusual, 0.5), rows.max() / 4), 1)
+
+    @property
+    def above_worst(self) -> np.ndarray:
+        return self.pays - self.pays.min(axis=1, keepdims=True)
+
+    def top_up(self, proba: np.ndarray) -> np.ndarray:
+        """Give each rare action imaginary rows that turn out a little worse than the logger's for the same context."""
+        trust, gain = self.trust, self.above_worst
+        if trust.min() == 1:
+            return proba
+        imaginary = np.einsum("k,nkc->nc", self.frequency, proba)[:, None]
+        # A high price would not sell as often as the usual ones, so the logger's payoff is a ceiling too.
+        ceiling = np.einsum("k,nkc,kc->n", self.frequency, proba, self.pays)[:, None] - self.pays.min(axis=1)
+        kept = np.clip((ceiling + TINY) / ((imaginary * gain).sum(axis=2) + TINY), 0.01, 1)[..., None]
+        imaginary = kept * imaginary + (1 - kept) * np.eye(gain.shape[1])[gain.argmin(axis=1)]
+        imaginary = _normalised(imaginary * WORSE_ODDS ** (gain / (gain.max(axis=1, keepdims=True) + TINY)))
+        return trust[:, None] * proba + (1 - trust[:, None]) * imaginary
+
+    def less_luck(self, proba: np.ndarray) -> np.ndarray:
+        """Take from each action the part of its lead in mean payoff that empirical Bayes puts down to chance."""
+        rates, rows = _normalised(self.counts + 1 / self.counts.shape[1]), self.counts.sum(axis=1)
+        mean = (rates * self.pays).sum(axis=1)
+        noise = (rates * (self.pays - mean[:, None]) ** 2).sum(axis=1) / (rows + 1)
+        common = self.trust == 1
+        spread = max(mean[common].var() - noise[common].mean(), noise[common].mean() / 10)
+        luck = np.maximum(mean - mean[common].mean(), 0) * noise / (spread + noise + TINY)
+        # The odds of all but the worst outcome fall by the factor that takes `luck` off the mean.
+        paying, kept = self.above_worst > 0, np.maximum(1 - luck / ((rates * self.above_worst).sum(axis=1) + TINY), 0.1)
+        share = (rates * paying).sum(axis=1)
+        return _normalised(proba * np.where(paying, (kept * (1 - share) / (1 - kept * share))[:, None], 1))
+
+    def shrink(self, proba: np.ndarray) -> np.ndarray:
+        return self.top_up(self.less_luck(proba))
+
+    def discourage(self, logits: np.ndarray) -> np.ndarray:
+        """A policy's logits, (rows, actions), with a rare action's chance shrunk towards its share of the log."""
+        policy, trust = softmax(logits, axis=1), self.trust
+        if trust.min() == 1:
+            return logits
+        return np.log(trust * policy + (1 - trust) * np.minimum(policy, self.frequency) + TINY)
+
+
+def _normalised(weights: np.ndarray) -> np.ndarray:
+    return weights / weights.sum(axis=-1, keepdims=True)
