@@ -1,4 +1,4 @@
-"""Writes released.pkl.xz. Run it with version 0.1.0 of cst_lib first on PYTHONPATH, never with a later one."""
+"""Pickles a release's objects with the numbers that they give. Put version 0.1.0 or 0.2.0 first on PYTHONPATH."""
 
 import lzma
 import pickle
@@ -6,11 +6,17 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+from released_loss import squared
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 
 import cst_lib as cst
 from cst_lib.datasets.offers import offers
+
+FILE = {"0.1.0": "released.pkl.xz", "0.2.0": "released-0.2.pkl.xz"}[cst.__version__]
+FIRST = cst.__version__ == "0.1.0"
+assert not Path(cst.__file__).with_name("alignment.py").exists(), "this is not a release, but later code"
 
 warnings.simplefilter("ignore", cst.LogWarning)
 rng = np.random.default_rng(0)
@@ -23,7 +29,7 @@ logs = {
     "LabelSetLog": cst.LabelSetLog(context, bits, (bits != (context[:, :2] > 0)).sum(axis=1), np.full(60, 0.25)),
     "read_log": cst.read_log(table, "price", "bought", "revenue"),
 }
-assert hasattr(logs["Log"], "_features"), "this is not version 0.1.0"
+assert hasattr(logs["Log"], "_features") == FIRST
 
 short = cst.Training(epochs=3, hidden=(4,), checkpoints=(2,), device="cpu")
 learners = {
@@ -39,18 +45,39 @@ learners = {
     "POEM": (cst.POEM(max_iter=5, device="cpu"), "read_log"),
     "POEM, label sets": (cst.POEM("adagrad", max_iter=5, device="cpu"), "LabelSetLog"),
 }
+analysed = ["read_log", "amounts"]
+if not FIRST:
+    won = logs["Log"].outcome
+    text = pd.DataFrame({"visits": ["?", *rng.integers(4, size=59).astype(str)], "x": context[:, 0]})
+    logs["group"] = cst.Log(context, action, won, np.full(60, 1 / 3), group=np.arange(60) // 2)
+    logs["text"] = cst.Log(text, np.array(["5", "10", "20"])[action], won)
+    analysed += ["group", "text"]
+    learners |= {
+        "NeuralModel": (cst.NeuralModel(squared, training=short), "Log"),
+        "DirectMethod, text": (cst.DirectMethod(training=short), "text"),
+        "NeuralModel()": (cst.NeuralModel(squared), "group"),
+        "POEM(), label sets": (cst.POEM(), "LabelSetLog"),
+    }
+    for kind in (cst.DirectMethod, cst.UniformDM, cst.HSIC, cst.BanditNet, cst.CST, cst.POEM):
+        learners[f"{kind.__name__}()"] = kind(), "group"
 saved = {"table": table.to_dict("list"), "logs": {}, "learners": {}, "analyses": {}}
 for name, log in logs.items():
     numbers = log.loss if name == "LabelSetLog" else log.reward
-    saved["logs"][name] = pickle.dumps(log), log._features.tolist(), numbers.tolist()
+    saved["logs"][name] = pickle.dumps(log), (log._features if FIRST else log.features).tolist(), numbers.tolist()
 for name, (unfitted, source) in learners.items():
     unfitted.set_params(random_state=0)
     model = clone(unfitted).fit(logs[source])
+    if name.endswith("()") and name != "POEM()":  # coarse weights let the default networks compress
+        for weight in model._network.weights:
+            weight[:] = np.round(weight * 8) / 8 + 0.0
     predict = model.policy if hasattr(model, "policy") else model.predict_proba
     numbers = predict(logs[source].context).tolist(), model.recommend(logs[source].context).tolist()
     saved["learners"][name] = pickle.dumps(unfitted), pickle.dumps(model), source, *numbers
-for source in ("read_log", "amounts"):
+for source in analysed:
     result = cst.analyze(logs[source], random_state=0)
     scored = result.score(logs[source].context).to_dict("list")
     saved["analyses"][source] = pickle.dumps(result), vars(result.value), scored
-Path(__file__).with_name("released.pkl.xz").write_bytes(lzma.compress(pickle.dumps(saved)))
+    if not FIRST:
+        rule = str(result.rule), result.rule.recommend(logs[source].context).tolist(), vars(result.rule.value)
+        saved.setdefault("rules", {})[source] = *rule, vars(result.evaluate(result.best_single_action))
+Path(__file__).with_name(FILE).write_bytes(lzma.compress(pickle.dumps(saved)))
