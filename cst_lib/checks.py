@@ -32,7 +32,9 @@ def nearest(name: object, names: Iterable[Any]) -> str:
 
 
 def as_pandas(table: Any) -> Any:
-    """An Arrow or Polars table or column as its pandas twin, so that it keeps its names. Anything else as it is."""
+    """An Arrow or Polars table or column as its pandas twin, so that it keeps its names. Masked cells become gaps."""
+    if isinstance(table, np.ma.MaskedArray) and table.ndim and table.size:
+        return pd.DataFrame(table.reshape(len(table), -1)).to_numpy().reshape(table.shape)
     if type(table).__module__.startswith("pyarrow") and hasattr(table, "to_pandas"):
         return table.to_pandas(integer_object_nulls=True)  # as floats, long ids would be rounded
     return table.to_pandas() if hasattr(type(table), "to_pandas") else table

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from cst_lib.checks import LogWarning, as_pandas, check_choice, check_number, column, is_blank, listing, seed_from
+from cst_lib.alignment import aligned
+from cst_lib.checks import LogWarning, check_choice, check_number, column, is_blank, listing, seed_from
 from cst_lib.features import dense, distinct_rows
 from cst_lib.log import LabelSetLog, Log, check_rows, effective_rows
 from cst_lib.outcomes import MAX_NUMERIC_CLASSES
@@ -72,6 +73,7 @@ def estimate(
     policy : array of shape (rows, actions) or (rows, labels)
         Each action's probability, in the order of ``log.actions``. For label sets, each label's chance of being
         chosen, independently of the others, in the order of the columns of ``log.action``. One set is 0s and 1s.
+        A DataFrame, here or as ``predicted``, is aligned by its labels, or refused.
     method : "dm", "ips", "snips", "dr", "sndr", "switch" or "shrink"
     predicted : array of shape (rows, actions), or function
         Expected payoffs, for every method but "ips" and "snips". For label sets, ``predicted(sets)`` gets one set
@@ -141,7 +143,7 @@ def _action_terms(log: Log, policy: np.ndarray, predicted: Any, random_state: An
 
 def _label_set_terms(log: LabelSetLog, policy: Any, predicted: Any, seed: int) -> tuple[np.ndarray, ...]:
     """The same for label sets, which are too many for a table."""
-    policy = _numbers("policy", policy, "(rows, labels)", log.action.shape)
+    policy = _numbers("policy", aligned(policy, "policy", log.index, log.labels), "(rows, labels)", log.action.shape)
     if len(wrong := np.flatnonzero(((policy < 0) | (policy > 1)).any(axis=1))):
         raise ValueError(f"policy must hold each label's chance, from 0 to 1, and does not at rows {listing(wrong)}.")
 
@@ -150,7 +152,8 @@ def _label_set_terms(log: LabelSetLog, policy: Any, predicted: Any, seed: int) -
 
     def loss(sets: Any) -> np.ndarray:
         sets = np.broadcast_to(sets, policy.shape).astype(int)
-        return _numbers("predicted(sets)", predicted(sets), "(rows,)", (len(log),))
+        losses = aligned(predicted(sets), "predicted(sets)", log.index, in_order=True)
+        return _numbers("predicted(sets)", losses, "(rows,)", (len(log),))
 
     weight, labels = chance(log.action) / log.propensity, policy.shape[1]
     if predicted is None:
@@ -170,7 +173,7 @@ def _label_set_terms(log: LabelSetLog, policy: Any, predicted: Any, seed: int) -
 def _units(log: LabelSetLog, group: Any) -> np.ndarray:
     if group is None:
         return distinct_rows(log.features)[1]
-    check_rows(context=log.context, group=group)
+    check_rows(context=log.loss, group=(group := aligned(group, "group", log.index)))
     if (blank := is_blank(group := column(group, "group"))).any():
         raise ValueError(f"group is missing at rows {listing(np.flatnonzero(blank))}.")
     return pd.factorize(group)[0]
@@ -322,11 +325,7 @@ def _missing_weight(weight: np.ndarray) -> str:
 
 
 def _table(name: str, values: Any, log: Log) -> np.ndarray:
-    values, names = as_pandas(values), list(map(str, log.actions))
-    if isinstance(values, pd.DataFrame) and set(values.columns) == set(log.actions):
-        values = values[list(log.actions)]
-    elif isinstance(values, pd.DataFrame) and set(values.columns) == set(names):  # Arrow's names are always text
-        values = values[names]
+    values = aligned(values, name, log.index, log.actions)
     labels = name == "policy" and np.ndim(values) == 1
     hint = " For one action in each row, pass chosen[:, None] == log.actions." if labels else ""
     return _numbers(name, values, "(rows, actions)", (len(log), len(log.actions)), hint)

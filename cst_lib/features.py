@@ -7,11 +7,13 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from cst_lib.alignment import is_default, positions
 from cst_lib.checks import as_pandas, fold, is_blank, listing, refuse_rows
+from cst_lib.reading.columns import text_kind
+from cst_lib.reading.values import MANY_CATEGORIES, RawColumn, Spelling
 
 Matrix: TypeAlias = Any  # (rows, features): a float array or a CSR matrix
 
-MANY_CATEGORIES = 100  # past these, a column's categories are told apart only if they repeat
 MAX_CATEGORIES = 10_000  # rarer ones are treated like a category never seen
 DENSE_NUMBERS = 10_000_000
 FAR = 10  # a value is a sentinel if it lies this many times the others' range away from them
@@ -57,7 +59,7 @@ def distinct_rows(matrix: Matrix) -> tuple[Matrix, np.ndarray]:
 
 
 def _numbers(values: pd.Series, kind: str) -> np.ndarray:
-    """Floats with NaN where blank. Dates count days."""
+    """Floats with NaN where blank or not written plainly. Dates count days."""
     blank = is_blank(values)
     if kind == "date":
         dates = pd.to_datetime(values.mask(blank), errors="coerce", utc=True, format="ISO8601")
@@ -67,10 +69,7 @@ def _numbers(values: pd.Series, kind: str) -> np.ndarray:
         numbers = values / pd.Timedelta(days=1)
     else:
         numbers = pd.to_numeric(values.astype(object).mask(blank) if blank.any() else values, errors="coerce")
-    array = numbers.to_numpy(dtype=float, na_value=np.nan)
-    refuse_rows(values, np.isnan(array) & ~blank, f"is not a {kind}, as it was in the log,")
-    refuse_rows(values, np.isinf(array), "is infinite")
-    return array
+    return numbers.to_numpy(dtype=float, na_value=np.nan)
 
 
 def words(values: pd.Series) -> pd.Series:
@@ -89,27 +88,40 @@ class Coding:
     fill: float = 0.0
     has_gaps: bool = False
     categories: tuple[str, ...] = ()
+    spelling: Spelling | None = None  # if the log held its numbers or dates as text
 
     @classmethod
     def learn(cls, name: Any, values: pd.Series) -> "Coding":
-        inferred = pd.api.types.infer_dtype(values, skipna=True)
+        inferred, spelling = pd.api.types.infer_dtype(values, skipna=True), None
         if inferred in ("datetime64", "datetime", "date"):
             kind = "date"
         elif values.dtype.kind in "biufm" or inferred in ("integer", "floating", "mixed-integer-float", "decimal"):
             kind = "number"
+        elif (kind := text_kind(cells := RawColumn(values.rename(name)))) != "category":
+            spelling = Spelling.learn(cells)
         else:
             counts = words(values).value_counts().sort_index()
             common = counts.nlargest(int(np.clip((counts > 1).sum(), MANY_CATEGORIES, MAX_CATEGORIES)))
             return cls(name, "category", categories=tuple(sorted(common.index)))
-        numbers = cls(name, kind).read(values)
+        numbers = cls(name, kind, spelling=spelling).read(values)
         gaps = np.isnan(numbers)
-        return cls(name, kind, 0.0 if gaps.all() else float(np.median(numbers[~gaps])), bool(gaps.any()))
+        return cls(name, kind, 0.0 if gaps.all() else float(np.median(numbers[~gaps])), bool(gaps.any()), (), spelling)
 
     def read(self, values: pd.Series) -> np.ndarray:
         """Numbers with NaN where blank, or positions in `categories` with -1 for any other."""
         if self.kind == "category":
             return pd.Index(self.categories).get_indexer(words(values))
-        return _numbers(values.rename(f"context column {self.name!r}"), self.kind)
+        values = values.rename(self.name)
+        if self.spelling or not is_blank(values[np.isnan(numbers := _numbers(values, self.kind))]).all():
+            try:
+                numbers = _numbers((self.spelling or Spelling()).read(RawColumn(values), self.kind), self.kind)
+            except ValueError as error:
+                raise ValueError(
+                    f"context column {self.name!r} is not a {self.kind} in every row. {error} Only read_log has "
+                    "options for text: convert the column yourself. A log keeps .astype('category') as categories."
+                ) from None
+        refuse_rows(values.rename(f"context column {self.name!r}"), np.isinf(numbers), "is infinite")
+        return numbers
 
     def encode(self, read: np.ndarray) -> Matrix:
         if self.kind == "category":
@@ -148,10 +160,12 @@ class Encoder:
     def _aligned(self, context: Any) -> Any:
         table = as_table(context := as_pandas(context))
         if self.named and isinstance(context, pd.DataFrame | pd.Series):
-            absent = [c.name for c in self.columns if c.name not in table.columns]
-            if absent:
+            found = positions([c.name for c in self.columns], table.columns)
+            if (found < 0).all() and is_default(table.columns) and table.shape[1] == self.width:
+                found = np.arange(self.width)  # as when an array of text has become a table
+            if absent := [c.name for c, i in zip(self.columns, found, strict=True) if i < 0 or (found == i).sum() > 1]:
                 raise ValueError(f"context lacks the columns {listing(absent)}, which the log had.")
-            table = table[[c.name for c in self.columns]]
+            table = table.iloc[:, found]
         if table.shape[1] != self.width:
             raise ValueError(f"context has {table.shape[1]} features, but the log had {self.width}.")
         if self.sparse:

@@ -3,15 +3,18 @@
 import copy
 import os
 import warnings
+from itertools import combinations
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.feature_selection import r_regression
 
-from cst_lib.checks import LogWarning, column, is_blank, listing, refuse_rows
+from cst_lib.alignment import BY_POSITION, is_default, row_labels
+from cst_lib.checks import LogWarning, as_pandas, column, is_blank, listing, refuse_rows
 from cst_lib.features import Encoder, as_table, dense
 from cst_lib.outcomes import Payoff, payoffs, read_outcomes
+from cst_lib.reading.values import RawColumn
 from cst_lib.units import find_units
 
 MAX_ACTIONS = 1000
@@ -22,8 +25,11 @@ class LoggedRows:
 
     PER_ROW: tuple[str, ...]  # the attributes, other than the context, that have one entry for each row
     group_index: np.ndarray | None = None
+    part_index: pd.Index | None = None  # that of the action or outcome, if the context came without one
 
-    def __init__(self, context: Any) -> None:
+    def __init__(self, context: Any, *parts: Any) -> None:
+        if row_labels(context) is None and (index := row_labels(*parts)) is not None:
+            self.part_index = index
         self.context = as_table(context)
         self.encoder = Encoder(self.context)
         self.features = self.encoder(self.context) if self.encoder.columns else self.context
@@ -37,9 +43,14 @@ class LoggedRows:
         return (len(self),)
 
     @property
-    def units(self) -> np.ndarray | None:
+    def unit_index(self) -> np.ndarray | None:
         """A number that the rows of one group, or the replays of one context, share. None if each row stands alone."""
         return find_units(self.features, self.group_index)
+
+    @property
+    def index(self) -> pd.Index | None:
+        """The rows' labels, if they came with any."""
+        return row_labels(self.context) if self.part_index is None else self.part_index
 
     def __getitem__(self, rows: Any) -> Self:
         """The rows at some positions, in a slice or under a mask. They keep the whole log's coding."""
@@ -52,7 +63,7 @@ class LoggedRows:
         if rows.ndim != 1 or not len(rows):
             raise ValueError("log[rows] must select a list of one or more rows, as log[[3]] and log[:10] do.")
         part = copy.copy(self)
-        for name in ("context", "features", *self.PER_ROW):
+        for name in ("context", "features", "part_index", *self.PER_ROW):
             values = getattr(self, name)
             if name == "features" and values is self.context:
                 part.features = part.context
@@ -75,9 +86,10 @@ class Log(LoggedRows):
     Parameters
     ----------
     context : array, SciPy sparse matrix or DataFrame
-        What was known before acting. A DataFrame may hold text, dates and gaps.
+        What was known before acting. It may hold text, dates and gaps, and a masked cell is a gap. Numbers and dates
+        held as text are read as in `read_log`, or refused. A column of dtype "category" is always categories.
     action : sequence
-        The action taken, in your own labels.
+        The action taken, in your own labels. Text stays text, and is sorted as text.
     outcome : sequence
         Classes, or numeric amounts. With more than 20 distinct numbers, classifiers see up to 8 bins.
     propensity : sequence, optional
@@ -126,8 +138,8 @@ class Log(LoggedRows):
         group: Any = None,
     ) -> None:
         check_rows(context=context, action=action, outcome=outcome, propensity=propensity, group=group)
-        super().__init__(context)
-        self.actions, self.action_index = _read_actions(column(action, "action"), actions)
+        super().__init__(context, action, outcome, propensity)
+        self.actions, self.action_index = _read_actions(action := column(action, "action"), actions)
         outcome = column(outcome, "outcome")
         outcomes = read_outcomes(outcome, success)
         self.outcome = outcome.to_numpy(copy=True)
@@ -141,6 +153,8 @@ class Log(LoggedRows):
             codes = np.where(is_blank(units), -1 - np.arange(len(units)), pd.factorize(units)[0])
             self.group_index = pd.factorize(codes)[0]
         self.notes: list[str] = []
+        if not isinstance(action.dtype, pd.CategoricalDtype):
+            self._check_numbers_as_text()
         unlogged = self.action_counts == 0
         if unlogged.any():
             self.note(f"Never logged: action {listing(self.actions[unlogged])}. The log says nothing about it.")
@@ -183,6 +197,17 @@ class Log(LoggedRows):
         binned = self.classes.dtype.kind == "f" and (self.classes[self.class_index] != numbers).any()
         return numbers if np.isfinite(numbers).all() and (binned or len(self.classes) > 5) else None
 
+    def _check_numbers_as_text(self) -> None:
+        """Actions keep the user's labels, and text neither sorts nor compares as numbers do."""
+        cells, numbers = RawColumn(pd.Series(self.actions)), pd.to_numeric(pd.Series(self.actions), errors="coerce")
+        if cells.typed or cells.kind != "number" or numbers[cells.filled].isna().any():
+            return
+        remedy = "Convert them to numbers, or with .astype('category') if they are names."
+        if (twice := numbers.duplicated(keep=False) & numbers.notna()).any():
+            raise ValueError(f"action spells one number in several ways: {listing(self.actions[twice])}. {remedy}")
+        if not numbers.is_monotonic_increasing:
+            self.note(f"The actions are text, so their order is {listing(self.actions, 12)}. {remedy}")
+
     def new_rows(self, rows: Any) -> Any:
         """The context of rows that are to be scored."""
         if isinstance(rows, str | os.PathLike):
@@ -200,8 +225,8 @@ class LabelSetLog(LoggedRows):
     Parameters
     ----------
     context : array, SciPy sparse matrix or DataFrame
-    action : array of shape (rows, labels)
-        1 where the label was chosen, else 0.
+    action : array or DataFrame of shape (rows, labels)
+        1 where the label was chosen, else 0. A table's columns name the labels, and are kept as ``labels``.
     loss : sequence
         Lower is better. Any range will do.
     propensity : sequence
@@ -209,11 +234,14 @@ class LabelSetLog(LoggedRows):
     """
 
     PER_ROW = ("action", "loss", "propensity")
+    labels: pd.Index | None = None
 
     def __init__(self, context: Any, action: Any, loss: Any, propensity: Any) -> None:
         check_rows(context=context, action=action, loss=loss, propensity=propensity)
-        super().__init__(context)
-        bits = np.asarray(dense(action))
+        super().__init__(context, action, loss, propensity)
+        if (names := label_names(action)) is not None:
+            self.labels = names
+        bits = np.asarray(dense(as_pandas(action)))
         if bits.ndim != 2 or bits.shape[1] == 0:
             raise ValueError(f"action must be (rows, labels), but has shape {bits.shape}.")
         is_bit = ((bits == 0) | (bits == 1)).all(axis=1)
@@ -226,6 +254,17 @@ class LabelSetLog(LoggedRows):
 
     def __repr__(self) -> str:
         return f"LabelSetLog({len(self)} rows, {self.context.shape[1]} features, {self.action.shape[1]} labels)"
+
+
+def label_names(table: Any) -> pd.Index | None:
+    """The names of a table's columns, if it was given any."""
+    table = as_pandas(table)
+    return table.columns if isinstance(table, pd.DataFrame) and not is_default(table.columns) else None
+
+
+def column_labels(log: Log | LabelSetLog) -> Any:
+    """What the columns of a table about this log stand for."""
+    return log.actions if isinstance(log, Log) else log.labels
 
 
 def check_rows(**parts: Any) -> None:
@@ -244,9 +283,13 @@ def check_rows(**parts: Any) -> None:
     if getattr(parts["context"], "shape", ())[1:] == (0,):
         raise ValueError("context has no features. Pass a column of ones to learn without any.")
     indexed = [(name, part.index) for name, part in parts.items() if isinstance(part, pd.Series | pd.DataFrame)]
-    for name, index in indexed[1:]:
-        if not index.equals(indexed[0][1]) and index.isin(indexed[0][1]).all():
-            raise ValueError(f"{name} and {indexed[0][0]} have the same index in different orders. Align them.")
+    for (first, known), (name, index) in combinations(indexed, 2):
+        if not index.equals(known):
+            shared = index.isin(known)
+            if shared.all():
+                raise ValueError(f"{name} and {first} have the same index in different orders. Align them.")
+            if shared.any() and not (is_default(index) or is_default(known)):
+                raise ValueError(f"{name} has rows that {first} lacks: {listing(index[~shared])}. {BY_POSITION}")
 
 
 def read_propensity(propensity: Any) -> np.ndarray:

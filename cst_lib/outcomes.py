@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from cst_lib.checks import check_choice, fold, is_blank, listing, refuse_rows
+from cst_lib.reading.values import MISSING
 
 Payoff = str | Callable[[Any, Any], float]
 
@@ -41,7 +42,7 @@ def read_outcomes(outcome: pd.Series, success: Any) -> Outcomes:
     numeric = not np.isnan(numbers).any()
     if numeric:
         refuse_rows(outcome, np.isinf(numbers)[codes], "is infinite")
-    elif np.isfinite(numbers).sum() > MAX_NUMERIC_CLASSES:
+    elif np.isfinite(numbers).sum() > MAX_NUMERIC_CLASSES or _gaps_among_numbers(words, numbers):
         refuse_rows(outcome, np.isnan(numbers)[codes], "is not a number")
     _, first, merged = np.unique(numbers if numeric else words, return_index=True, return_inverse=True)
     classes, index = labels[first], merged[codes]
@@ -63,6 +64,10 @@ def read_outcomes(outcome: pd.Series, success: Any) -> Outcomes:
         return _binned(numbers[codes])
     values = pd.to_numeric(pd.Series(classes)).to_numpy()
     return Outcomes(_tidy(classes), index, values, values[index])
+
+
+def _gaps_among_numbers(words: list[str], numbers: np.ndarray) -> bool:
+    return bool(np.isfinite(numbers).any()) and set(np.array(words)[np.isnan(numbers)]) <= MISSING - {"none"}
 
 
 def _tidy(labels: np.ndarray) -> np.ndarray:
@@ -109,7 +114,9 @@ def payoffs(
 
 def _pay(payoff: Callable[[Any, Any], float], action: Any, outcome: Any) -> float:
     try:
-        value = float(payoff(action, outcome))
+        if isinstance(paid := payoff(action, outcome), str):  # "5" times 2 is "55"
+            raise TypeError(f"it gave the text {paid!r}")
+        value = float(paid)
     except Exception as error:
         raise ValueError(f"payoff({action!r}, {outcome!r}) failed: {error!r}.") from error
     if not np.isfinite(value):

@@ -38,7 +38,7 @@ class LoggingPolicy:
         self.models: list[Any] = []
         self.out_of_fold = np.tile(self.frequency, (len(log), 1))  # (rows, actions)
         self.propensity = self.frequency[action]
-        folds = splits(np.arange(len(log)), min(FOLDS, len(log)), seed, log.units)
+        folds = splits(np.arange(len(log)), min(FOLDS, len(log)), seed, log.unit_index)
         if any(len(np.unique(action[train])) < 2 for train, _ in folds):
             return
         features = self.scaler(log.features)

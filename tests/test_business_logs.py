@@ -221,7 +221,7 @@ def test_an_action_that_some_rows_never_got_is_avoided_or_flagged(rng, others):
 
 
 def test_memory_follows_the_table(rng):
-    table = pd.DataFrame({j: rng.integers(100, size=30_000).astype(str) for j in range(10)}).assign(year=2020.0)
+    table = pd.DataFrame({j: pd.Categorical(rng.integers(100, size=30_000)) for j in range(10)}).assign(year=2020.0)
     table.loc[::2, "year"] = 2021
     tracemalloc.start()
     log = cst.Log(table, rng.integers(2, size=30_000), rng.integers(2, size=30_000))

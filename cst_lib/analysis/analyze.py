@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from cst_lib.alignment import aligned, positions
 from cst_lib.analysis.cross_fit import CrossFit, allowed, cross_fit, expected_payoff, grown
 from cst_lib.analysis.diagnostics import check_limits, unlike_the_log, warnings_about
 from cst_lib.analysis.rule import Levels, Rule
 from cst_lib.checks import LogWarning, as_pandas, column, listing, refuse_rows, seed_from
 from cst_lib.estimators import Estimate
-from cst_lib.features import as_table, words
+from cst_lib.features import as_table
 from cst_lib.learners.base import fits_a_log, seeded
 from cst_lib.learners.super_learner import SuperLearner
 from cst_lib.log import Log, check_rows
@@ -68,14 +69,14 @@ class Analysis:
         """The value of your own `actions`, one for each logged row or one for all; with `lift`, less the log's own.
 
         They must not have been chosen with these rows' outcomes in view, or the estimate flatters them.
+        A Series is aligned by its index, or refused.
         """
         log = self.cross_fit.log
         actions = np.full(len(log), actions) if np.ndim(actions) == 0 else actions
-        check_rows(context=log.context, actions=actions)
-        labels = column(actions, "actions")
-        choice = pd.Index(log.actions).get_indexer(pd.Index(labels.tolist()))
-        if (choice < 0).any() and (known := pd.Index(words(pd.Series(log.actions)))).is_unique:
-            choice = known.get_indexer(words(labels))
+        # Without an index in the context, `recommendations` count the rows from 0.
+        actions = aligned(actions, "actions", log.index, in_order=log.part_index is not None)
+        check_rows(context=log.action_index, actions=actions)
+        choice = positions(labels := column(actions, "actions"), log.actions)
         refuse_rows(
             labels,
             ~np.isin(choice, log.action_index),

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import stats
 
 from cst_lib import estimators
+from cst_lib.alignment import aligned, row_labels
 from cst_lib.analysis import peers, rule
 from cst_lib.estimators import Estimate, unit_sums, withheld, z_score
 from cst_lib.learners.base import OutcomeModel, checked_proba, seeded
@@ -159,9 +160,11 @@ def expected_payoff(model: Any, context: Any, log: Log) -> np.ndarray:
     parts = (rows[start : start + PREDICTION_ROWS] for start in starts)
     if not predicts_payoffs(model):
         return np.concatenate([(checked_proba(model, part, log) * log.payoff_table).sum(axis=2) for part in parts])
-    payoff = np.concatenate([model.predict_payoff(part) for part in parts])
+    name = f"{type(model).__name__}.predict_payoff"
+    tables = [aligned(model.predict_payoff(part), name, row_labels(part), log.actions, in_order=True) for part in parts]
+    payoff = np.concatenate(tables, dtype=float, casting="unsafe")
     if payoff.shape != (context.shape[0], len(log.actions)) or not np.isfinite(payoff).all():
-        raise ValueError(f"{type(model).__name__}.predict_payoff must give finite (rows, actions).")
+        raise ValueError(f"{name} must give finite (rows, actions).")
     return payoff.clip(*estimators.payoff_range(log))
 
 
@@ -195,7 +198,7 @@ def grown(levels: rule.Levels, payoff: np.ndarray, thin: np.ndarray, rows: np.nd
 
 
 def cross_fit(log: Log, model: Any, seed: int) -> CrossFit:
-    folds = splits(np.arange(len(log)), FOLDS, seed, log.units)
+    folds = splits(np.arange(len(log)), FOLDS, seed, log.unit_index)
     logging, levels = LoggingPolicy(log, seed, trees=True), rule.Levels(log)
     thin = logging.thin(log.features, logging.out_of_fold)
     models, logs = [seeded(model, seed) for _ in folds], (log[train] for train, _ in folds)

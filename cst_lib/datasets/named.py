@@ -7,6 +7,7 @@ from cst_lib.datasets.conversion import label_set_feedback, single_label_feedbac
 from cst_lib.datasets.multilabel import MULTILABEL, Labelled, load_multilabel
 from cst_lib.datasets.pricing import PRICING, PRICING_ROWS, pricing
 from cst_lib.datasets.problem import Problem
+from cst_lib.log import label_names
 
 FEEDBACK = {"single": single_label_feedback, "set": label_set_feedback}
 
@@ -45,4 +46,7 @@ def make_problem(
     if isinstance(dataset, str) and dataset in PRICING:
         return pricing(dataset, seed, PRICING_ROWS if rows is None else rows, **logging)
     data = load_multilabel(dataset) if isinstance(dataset, str) else dataset.as_numbers()
-    return FEEDBACK[feedback](data if rows is None else data.sample(rows, seed), seed, **logging)  # type: ignore[operator]
+    problem = FEEDBACK[feedback](data if rows is None else data.sample(rows, seed), seed, **logging)  # type: ignore[operator]
+    if feedback == "set" and isinstance(dataset, Labelled) and (names := label_names(dataset.labels)) is not None:
+        problem.log.labels = names  # `as_numbers` has dropped them
+    return problem

@@ -1,12 +1,13 @@
 """A log together with the truth that a learner may not see."""
 
+import copy
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from cst_lib.log import LabelSetLog, Log
+from cst_lib.alignment import aligned, row_labels
+from cst_lib.log import LabelSetLog, Log, column_labels, label_names
 
 
 @dataclass(frozen=True)
@@ -18,8 +19,8 @@ class Problem:
     log : Log with a yes-or-no outcome, or LabelSetLog
     test_context : like ``log.context``
     test_outcome : array of 0 and 1
-        (test rows, actions), in the order of ``log.actions`` unless a DataFrame's columns name them.
-        For a `LabelSetLog`, the true labels.
+        (test rows, actions), in the order of ``log.actions``. For a `LabelSetLog`, the true labels.
+        A DataFrame, here or below, is aligned by its labels, or refused.
     test_probability : array like ``test_outcome``, optional
         The true chances, where a simulator knows them.
     logging_policy : array of shape (logged rows, actions), optional
@@ -43,13 +44,16 @@ class Problem:
             raise ValueError(f"log must be a Log or a LabelSetLog, not a {type(self.log).__name__}.")
         width = len(self.log.actions) if isinstance(self.log, Log) else self.log.action.shape[1]
         shape = (np.shape(self.test_context)[0], width)
-        for name in ("test_outcome", "test_probability"):
+        names = label_names(self.test_outcome)
+        if isinstance(self.log, LabelSetLog) and self.log.labels is None and names is not None:
+            object.__setattr__(self, "log", copy.copy(self.log))
+            self.log.labels = names
+        test_rows = row_labels(self.test_context, self.test_outcome)
+        for name in ("test_outcome", "test_probability", "logging_policy", "test_logging_policy"):
             if (values := getattr(self, name)) is not None:
-                actions = list(getattr(self.log, "actions", ()))
-                if isinstance(values, pd.DataFrame) and set(values.columns) == set(actions):
-                    values = values.reindex(columns=actions)
-                object.__setattr__(self, name, np.asarray(values))
-                if np.shape(values) != shape:
+                rows = self.log.index if name == "logging_policy" else test_rows
+                object.__setattr__(self, name, np.asarray(aligned(values, name, rows, column_labels(self.log))))
+                if not name.endswith("policy") and np.shape(values) != shape:
                     raise ValueError(f"{name} must be (test rows, actions) = {shape}, not {np.shape(values)}.")
 
     @property

@@ -109,7 +109,8 @@ class Training:
     def plain(cls, epochs: int = 200, **changes: Any) -> Self:
         """The textbook recipe: standardised features, a random start, Adam at 0.001, and a patience of 10 epochs."""
         settings: dict[str, Any] = {"learning_rate": LEARNING_RATE, "scale_features": True, "patience": 10}
-        return cls(epochs=epochs, **settings | dict.fromkeys(SAFEGUARDS, False) | changes)
+        settings |= dict.fromkeys(SAFEGUARDS, False)
+        return cls(epochs=epochs, **settings | changes)
 
     @classmethod
     def paper(cls, epochs: int = 1000, learning_rate: float = 0.01, **changes: Any) -> Self:

@@ -115,7 +115,10 @@ class NeuralLearner(Learner):
         for name, values in (({"weight": np.ones(len(log))} if predicts else {}) | loss.columns).items():
             columns[name] = values[:, None] if values.ndim == 1 else values
         loss, outputs = replace(loss, columns=columns), len(log.actions) * len(later_classes)
-        more |= {"units": log.units, "intercepts": partial(self._intercepts, log) if training.informed_start else None}
+        more |= {
+            "units": log.unit_index,
+            "intercepts": partial(self._intercepts, log) if training.informed_start else None,
+        }
         job = Job(log.features, rows, outputs, loss, training, self._seed, watch_outcomes=predicts, **more)
         trained = yield from self._checked(job)
         self._record(trained, job.stage)
@@ -166,7 +169,7 @@ class NeuralLearner(Learner):
         if len(grid) == 1:
             return float(grid[0])
         check_count("folds", folds, least=2)
-        parts = splits(rows, folds, self._seed, log.units, fewer=True)[:used]
+        parts = splits(rows, folds, self._seed, log.unit_index, fewer=True)[:used]
         trials = [(value, number, split) for value in grid for number, split in enumerate(parts)]
         losses = yield from together(self._trial({name: value}, log, *split) for value, _, split in trials)
         self.validation_ = pd.DataFrame(

@@ -186,7 +186,7 @@ class POEM(PolicyLearner):
 
     def _units(self, log: Log | LabelSetLog, context: np.ndarray) -> np.ndarray | None:
         if self.hold_out is None:
-            return log.units
+            return log.unit_index
         return joined(context, log.group_index) if self.hold_out == "contexts" else log.group_index
 
     def _shift(self, loss: np.ndarray) -> float:

@@ -68,7 +68,7 @@ class SuperLearner(OutcomeModel):
         # The products are small. Threads would spend longer waiting for each other than working.
         with threadpool_limits(1):
             self._viewer = Viewer(log.features, rng)
-            cells = Cells(self._viewer(log.features), log.action_index, log.class_index, group=log.units)
+            cells = Cells(self._viewer(log.features), log.action_index, log.class_index, group=log.unit_index)
             return fit(log, cells, partial(_blend, _members(log.actions, cells.view, self._seed), rng=rng))
 
     def _proba(self, features: Matrix) -> np.ndarray:

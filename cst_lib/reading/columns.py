@@ -8,9 +8,8 @@ import numpy as np
 import pandas as pd
 
 from cst_lib.checks import listing, nearest
-from cst_lib.features import MANY_CATEGORIES
 from cst_lib.reading.loading import name_key
-from cst_lib.reading.values import RawColumn, tidy
+from cst_lib.reading.values import MANY_CATEGORIES, RawColumn, tidy
 
 _ENTITY = "customer|cust|client|user|account|member|order|invoice|session|transaction|visitor|patient|record|row"
 _ID_NAME = re.compile(rf"(.* )?(id|uuid|guid|({_ENTITY}|store|product|item)id)|id .*")
@@ -63,6 +62,11 @@ def feature_kind(cells: RawColumn) -> str:
     is_code = (_ID_NAME.fullmatch(name) or _CODE_NAME.fullmatch(name)) and cells.kind == "number"
     few = cells.filled.sum() <= max(MANY_CATEGORIES, len(cells.codes) / 2)
     return "category" if is_code and few and _whole(cells) else cells.kind
+
+
+def text_kind(cells: RawColumn) -> str:
+    """What a `Log` makes of a column of text. Yes and no lose nothing as categories."""
+    return "category" if cells.is_flag else feature_kind(cells)
 
 
 def repeating_ids(columns: dict[Any, RawColumn]) -> list[Any]:

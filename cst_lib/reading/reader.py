@@ -8,7 +8,7 @@ import pandas as pd
 
 from cst_lib.checks import as_pandas, listing, refuse_rows
 from cst_lib.outcomes import TRUTH_WORDS
-from cst_lib.reading.columns import is_id, repeating_ids
+from cst_lib.reading.columns import is_id, repeating_ids, text_kind
 from cst_lib.reading.loading import read_table
 from cst_lib.reading.values import MISSING, NO_VALUE, Habits, Options, RawColumn
 
@@ -69,7 +69,9 @@ class Reader:
             words = listing(np.array(cells.texts)[cells.filled & ~cells.is_number])
             self.notes.append(f"{cells.values.name} has {words} among its numbers, and so was read as categories.")
         # "None" is an answer. So is "NA" (North America) in a column whose gaps are empty cells.
-        return cells.as_category(MISSING - ({"none", "na"} if "" in cells.texts else {"none"}))
+        labels = cells.as_category(MISSING - ({"none", "na"} if "" in cells.texts else {"none"}))
+        # Codes that look like numbers or dates are marked, or `Log` would read them as such.
+        return labels if text_kind(RawColumn(labels)) == "category" else labels.astype("category")
 
     def action(self, cells: RawColumn, declared: Any, *, numeric: bool) -> tuple[pd.Series, Any]:
         """The logged actions, and the declared ones in the same form. "None" and "NA" are actions, not gaps."""

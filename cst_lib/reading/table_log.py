@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 from cst_lib.checks import LogWarning, as_pandas, check_choice, check_number, listing, refuse_rows
-from cst_lib.features import MANY_CATEGORIES, MAX_CATEGORIES
+from cst_lib.features import MAX_CATEGORIES
 from cst_lib.log import Log
 from cst_lib.outcomes import Payoff, payoffs, read_outcomes
 from cst_lib.reading import goal
 from cst_lib.reading.columns import copies, feature_kind, find, leak, matching
 from cst_lib.reading.reader import Reader, choose_features
-from cst_lib.reading.values import MISSING, Habits, Options, RawColumn
+from cst_lib.reading.values import MANY_CATEGORIES, MISSING, Habits, Options, RawColumn
 
 
 class TableLog(Log):
@@ -31,6 +31,9 @@ class TableLog(Log):
     habits: Habits
 
     PER_ROW = (*Log.PER_ROW, "ids")
+
+    def _check_numbers_as_text(self) -> None:
+        """The reader has already decided which actions are numbers."""
 
     def new_rows(self, rows: Any) -> Any:
         rows = as_pandas(rows)

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -13,11 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from cst_lib.checks import listing, refuse_rows
+from cst_lib.checks import LogWarning, listing, refuse_rows
 
 NO_VALUE = {"", "nan", "nat", "<na>", "#n/a", "#value!", "#div/0!", "#ref!", "#name?", "#num!", "#null!", "\\n"}
 MISSING = NO_VALUE | {"na", "n/a", "n.a.", "none", "null", "(null)", "nil", "missing", "-", "--", "–", "—", "?", "."}
 FLAGS = {"true", "yes", "false", "no"}
+MANY_CATEGORIES = 100  # past these, a column's categories are told apart only if they repeat
 
 _CURRENCY = (
     r"[A-Z]{0,2}\$|[¢£¥฿\u20a0-\u20c0]|kr\.?|zł|Kč|円|元"
@@ -161,7 +163,7 @@ class RawColumn:
         return "" if self.typed else next((n.unit or n.word for n in self._numbers if n and (n.unit or n.word)), "")
 
     @property
-    def _is_flag(self) -> bool:
+    def is_flag(self) -> bool:
         return bool(self.among(FLAGS).any() and self.among([*FLAGS, "0", "1"])[self.filled].all())
 
     @cached_property
@@ -171,7 +173,7 @@ class RawColumn:
             return "date" if self.values.dtype.kind == "M" else "number"
         if self.categorical or not self.filled.any():
             return "category"
-        if self._is_flag:
+        if self.is_flag:
             return "number"
         digits = [text for text in self.texts if text.isdigit()]
         lengths = set(map(len, digits))
@@ -229,7 +231,7 @@ class RawColumn:
     def as_number(self, options: Options, habits: Habits, note: Callable[[str], None]) -> pd.Series:
         if self.typed and self.kind == "number":
             return self.values.rename(self.raw.name)
-        if self._is_flag:
+        if self.is_flag:
             flags = np.where(self.filled, self.among(["true", "yes", "1"]), np.nan)
             return self._spread(flags.astype(bool) if self.filled.all() else flags)
         numbers = [number or _Number(np.nan, np.nan) for number in self._numbers]
@@ -287,6 +289,25 @@ class RawColumn:
         if any(match and len(match["year"]) == 2 for match in self._dates):
             note(f"{self.values.name} has years of two digits, which were read as the last part and as 1969 to 2068.")
         return self._spread(dates.dt.as_unit("us"))
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """How a column that came from no file writes its numbers or dates, so that new rows are read in the same way."""
+
+    options: Options = Options()
+    unit: str = ""
+
+    @classmethod
+    def learn(cls, cells: RawColumn) -> "Spelling":
+        return cls(Options(max(cells.decimal_marks, default=None), max(cells.day_orders, default=None)), cells.unit)
+
+    def read(self, cells: RawColumn, kind: str) -> pd.Series:
+        read, habits = cells.as_date if kind == "date" else cells.as_number, Habits(",")  # a point, as in Python
+        values = read(self.options, habits, lambda note: warnings.warn(note, LogWarning, stacklevel=2))
+        if cells.unit not in ("", self.unit) or self.unit == "%" != cells.unit and (values.abs() > 1).any():
+            raise ValueError(f"{cells.values.name} was written with {self.unit or 'no unit'!r} in the log.")
+        return values
 
 
 def _iso(match: re.Match[str], dayfirst: bool) -> str | None:
