@@ -92,6 +92,14 @@ def test_latex_has_no_bare_symbol(results):
     assert r"Mine\_1 & $-$8 $\pm$ 25" in text and text.isascii()
 
 
+def test_latex_escapes_cells_and_leaves_markup_alone():
+    frame = pd.DataFrame({("a<b", "x"): ["1 [0, 2]", "2 *"], ("a<b", "y"): ["x|y", ">3"]}, ["[mine]", "*best"])
+    text = cst.to_latex(frame, column_format="l|rr", multicolumn_format="c|", caption="$a<b$")
+    assert r"{[}mine] & 1 [0, 2] & x\textbar{}y" in text and r"{*}best & 2 * & \textgreater{}3" in text
+    assert r"\multicolumn{2}{c|}{a\textless{}b}" in text and "{l|rr}" in text and "$a<b$" in text
+    assert "x|y" in cst.to_latex(frame, escape=False)
+
+
 @pytest.fixture
 def data():
     context = np.random.default_rng(0).uniform(-1, 1, (600, 3))

@@ -1,5 +1,6 @@
 """Summaries of result rows. Errors are standard errors over seeds, and intervals are Student's at 95%."""
 
+import re
 import warnings
 from collections.abc import Sequence
 from functools import partial
@@ -27,6 +28,8 @@ METRICS = {
     "expected_reward": "Expected reward",
     "share": "Reward, % of the oracle's",
 }
+# pandas leaves these bare. LaTeX prints the first three as other signs, and takes a row's first [ or * for an option.
+LATEX = {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"}
 
 
 def methods_in(rows: pd.DataFrame, metric: str, among: Sequence[str] | None = None) -> list[str]:
@@ -206,4 +209,7 @@ def to_latex(frame: pd.DataFrame, **options: Any) -> str:
     text = frame.to_latex(
         **{"escape": True, "column_format": "l" * frame.index.nlevels + "r" * frame.shape[1]} | options
     )
+    if options.get("escape", True):
+        markup = r"^\\(?:begin|caption|label).*|\\multicolumn\{\d+\}\{.*?\}"
+        text = re.sub(rf"(?m){markup}|[<>|]|^ *\[|^\*", lambda at: LATEX.get(at[0].strip(), at[0]), text)
     return text.replace("±", r"$\pm$").replace("−", "$-$")
