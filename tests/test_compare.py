@@ -250,6 +250,7 @@ def test_bad_labels_are_named(mine, change, message):
         ({"measure": lambda problem, model: 1.0}, "must return a dict"),
         ({"seeds": 5}, r"range\(5\)"),
         ({"seeds": [0.5]}, "Each seed"),
+        ({"seeds": [2**63 + 5]}, "Each seed must be below"),
         ({"device": "abacus"}, "Unknown device"),
     ],
 )

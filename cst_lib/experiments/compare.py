@@ -78,6 +78,8 @@ def compare(
         raise ValueError("seeds must be a list of one or more whole numbers, such as range(5).")
     for seed in seeds:
         check_count("Each seed", seed, least=0)
+        if seed >= 2**63:  # the column of seeds has 64 bits
+            raise ValueError(f"Each seed must be below 2**63, not {seed}.")
     if not isinstance(store, str | os.PathLike | Cache | None):
         raise ValueError(f"store must be a folder, not {store!r}.")
     store = store or None  # "" would be this folder, with no settings in its keys
