@@ -1,6 +1,7 @@
 """The metrics, summaries and baselines behind the tables."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import optimize, stats
 from sklearn.linear_model import LogisticRegression
