@@ -23,5 +23,5 @@ def test_a_file_arrives_and_passes_its_checksum(name):
 
 @pytest.mark.parametrize("name", [name for name in MULTILABEL if name != UNPUBLISHED])
 def test_a_set_is_read_with_its_official_split_and_every_label(name):
-    data, expected = load_multilabel.__wrapped__(name), MULTILABEL[name]
+    data, expected = load_multilabel(name), MULTILABEL[name]
     assert data.test_labels.shape == (expected.test_rows, expected.labels) and data.labels.any(axis=0).all()
