@@ -104,12 +104,11 @@ def test_a_store_computes_only_what_is_missing(tmp_path, computed):
     assert run(dm).equals(first) and not computed
 
 
-def test_finished_rows_survive_a_failure(tmp_path, computed):
+def test_finished_rows_survive_a_failure(tmp_path):
     broken = cst.NeuralModel(lambda logits, action, outcome: outcome.mean(), training=SHORT)
     with pytest.raises(ValueError, match="does not depend on the logits(.|\n)*In D2: Mine"):
         cst.compare({"Rates": Rates(), "Mine": broken}, ["D2"], [0], 60, store=tmp_path)
-    computed.clear()
-    assert len(cst.compare({"Rates": Rates()}, ["D2"], [0], 60, store=tmp_path)) == 4 and not computed
+    assert Store(tmp_path, "compare").rows["method"].tolist() == ["Rates"] * 4
 
 
 def test_a_learners_defaults_are_settings(tmp_path, computed, monkeypatch):
@@ -167,7 +166,7 @@ def test_a_users_code_and_the_values_that_it_reads_are_settings(tmp_path, monkey
     assert (found[0] != found[1]) == counts
 
 
-def test_an_edited_module_never_stores_old_code_under_a_new_key(tmp_path, monkeypatch):
+def test_an_edited_module_gives_its_new_rows_once_it_is_reloaded(tmp_path, monkeypatch):
     def run():
         models = {"A": module.constant, "B": module.constant}
         return set(cst.compare(models, {"none": int}, [0], store=tmp_path, jobs=2)["value"])
@@ -177,9 +176,9 @@ def test_an_edited_module_never_stores_old_code_under_a_new_key(tmp_path, monkey
     module = importlib.import_module("edited_module")
     assert run() == {1}
     path.write_text("def constant(problem):\n    return {'x': 22}\n")
-    before_reload = describe(module.constant)
+    cst.compare({"A": module.constant}, {"none": int}, [0], store=tmp_path)  # the new source, and the old code
     importlib.reload(module)
-    assert describe(module.constant) != before_reload and run() == {22}
+    assert run() == {22}
 
 
 def test_a_search_takes_part_like_any_model():

@@ -46,10 +46,10 @@ def test_its_chapters_get_their_rows():
 
 
 @pytest.mark.parametrize("name", ["cst-synthetic", "map-rows"])
-def test_its_results_count_as_done_can_be_added_to_and_are_what_the_code_gives_today(tmp_path, name, capsys):
-    def run(dataset, *more):
+def test_its_results_open_are_kept_and_are_what_the_code_gives_today(tmp_path, name):
+    def run(dataset):
         arguments = ["run", name, "--profile", "quick", "--dataset", dataset, "--jobs", "1", "--out", str(tmp_path)]
-        assert main([*arguments, *more]) == 0
+        assert main(arguments) == 0
         return Store(tmp_path, name).rows.query("dataset == 'D2'").sort_values(KEYS, ignore_index=True)
 
     shutil.copytree(CASES / "released_results", tmp_path, dirs_exist_ok=True)
@@ -60,14 +60,9 @@ def test_its_results_count_as_done_can_be_added_to_and_are_what_the_code_gives_t
     def unmended(rows):  # the map's tuned DM has other settings now, and its untuned entries are new
         return rows[rows["method"].isin(set(released["method"]) - {"DM, tuned"})].reset_index(drop=True)
 
-    pd.testing.assert_frame_equal(unmended(run("D2")), unmended(released), check_dtype=False)
-    assert "rows from other code" in (said := capsys.readouterr().err)
-    if name == "map-rows":
-        aside = pd.read_csv(tmp_path / f"{name}.stale.csv").sort_values(KEYS, ignore_index=True)
-        mended = released.query("method == 'DM, tuned'").reset_index(drop=True)
-        pd.testing.assert_frame_equal(aside, mended, check_dtype=False)
-    else:
-        assert "every row is already in" in said
-    pd.testing.assert_frame_equal(unmended(run("D3")), unmended(released), check_dtype=False)
-    both = unmended(run("D2", "--force")).merge(unmended(released), "outer", KEYS)
+    today = run("D2")
+    aside = pd.read_csv(tmp_path / f"{name}.stale.csv").sort_values(KEYS, ignore_index=True)
+    pd.testing.assert_frame_equal(aside.drop(columns="task"), released.drop(columns="task"), check_dtype=False)
+    pd.testing.assert_frame_equal(run("D3"), today)
+    both = unmended(today).merge(unmended(released), "outer", KEYS)
     assert both["value_x"].tolist() == pytest.approx(both["value_y"].tolist(), rel=0.01)

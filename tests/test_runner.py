@@ -35,7 +35,8 @@ def toy(value=1.0, datasets=("a", "b"), hidden=0.0, fails=None):
 
     def plan(profile):
         setting = value * (profile == "paper")
-        return [Task(d, "DM", None, setting, (0, 1), partial(toy_task, d, setting + hidden, fails)) for d in datasets]
+        works = {d: partial(toy_task, d, setting + hidden, fails) for d in datasets}
+        return [Task(d, "DM", None, setting, (0, 1), work, own=False) for d, work in works.items()]
 
     return SimpleNamespace(name="toy", plan=plan)
 
@@ -70,18 +71,15 @@ def test_an_interrupted_force_leaves_no_old_row_among_the_new(tmp_path):
     assert run_toy(tmp_path, toy(hidden=5)).rows["value"].tolist() == [6] * 8 and len(CALLS) == 2
 
 
-def test_rows_from_other_code_are_pointed_out(tmp_path, monkeypatch, capsys):
+def test_rows_from_other_code_are_computed_again(tmp_path, monkeypatch, capsys):
     run_toy(tmp_path / "rows")
-    run_toy(tmp_path / "rows")
-    assert "other code" not in capsys.readouterr().err
     shutil.copytree(provenance.PACKAGE, tmp_path / "copy")
     monkeypatch.setattr(provenance, "PACKAGE", tmp_path / "copy")
-    monkeypatch.setattr(provenance, "code", provenance.code.__wrapped__)
     for name, counts in (("plotting.py", False), ("datasets/pricing.py", True)):
         with open(tmp_path / "copy" / name, "a") as file:
             file.write("FEATURES = 51\n")
         run_toy(tmp_path / "rows")
-        assert ("rows from other code" in capsys.readouterr().err) == counts and not CALLS
+        assert ("8 rows that were outdated" in capsys.readouterr().err) == counts and len(CALLS) == 4 * counts
 
 
 def test_rows_count_on_any_device(tmp_path, monkeypatch):

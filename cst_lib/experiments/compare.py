@@ -18,6 +18,7 @@ from cst_lib.datasets.pricing import PRICING, PRICING_ROWS
 from cst_lib.engine.loss import parameter_names
 from cst_lib.engine.training import Training
 from cst_lib.experiments.describe import describe
+from cst_lib.experiments.inputs import data_digest, is_own
 from cst_lib.experiments.metrics import YARDSTICKS, score, score_fit
 from cst_lib.experiments.runner import Cache
 from cst_lib.experiments.task import Row, Task, rows_of
@@ -62,8 +63,10 @@ def compare(
         ``measure(problem, fitted)`` gives a dict of scores, each a number or a dict from steps to numbers.
         The default is `score`, with the setting that validation chose and the losses at ``Training.checkpoints``.
     store : folder, optional
-        Rows are saved there as they finish, and only missing ones are computed. They are reused only under the same
-        settings, which include the data, the source of your own functions and the values that those read.
+        Rows are saved there as they finish, and are reused while the settings, each seed's data and the libraries
+        stay the same. With a function, loss, model or measure of your own, the files that it read must be the same
+        too, and one stored seed is computed again: if its rows differ, so are the others. Replaced rows move to
+        ``compare.stale.csv``.
     jobs : int or None
         The number of processes. None is one for each core. On a GPU, the networks all train in this process.
     device : str, optional
@@ -87,7 +90,7 @@ def compare(
     for data_key, source in _named(datasets).items():
         dataset, data_step = _label(data_key)
         problem = _problem_maker(source, rows, feedback)
-        about_data = store and describe(problem)
+        about_data, data = store and describe(problem), partial(data_digest, problem, {})
         chosen = models(dataset) if callable(models) and not hasattr(models, "fit") else models
         if not isinstance(chosen, Mapping):
             raise ValueError("models must be a dict from names to models, such as {'DM': DirectMethod()}.")
@@ -102,6 +105,8 @@ def compare(
             stacks = isinstance(model, NeuralLearner) and not hasattr(model, "folds")  # else one seed is a stack
             devices = _devices(model)
             task = Task(dataset, method, step, settings, seeds, partial(_work, plan), stacks, devices=devices)
+            own = bool(store) and is_own([model, fits and measure])
+            task = replace(task, own=own, data=data if store else str)
             tasks.append(replace(task, plan=plan) if isinstance(model, NeuralLearner) else task)
     if len({(task.dataset, task.method, task.step) for task in tasks}) < len(tasks):
         raise ValueError("Two rows would have the same data set, method and step. Give them different names.")

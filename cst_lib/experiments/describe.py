@@ -1,4 +1,4 @@
-"""Write down everything about a model, a function or a data set that could change its rows.
+"""Write down the settings of a model, a function or a data set, from which a task's key is made.
 
 The installed libraries are described by name, and a user's own code by its source and by the values that it
 reads. Comments, docstrings and layout do not count, and neither does the version of Python.
@@ -101,8 +101,11 @@ def _installed(module: str | None) -> bool:
     if module is None or module == "__main__" or module not in sys.modules:
         return False
     file = getattr(sys.modules[module], "__file__", None) or ""
-    packaged = not file or file.startswith(sysconfig.get_path("stdlib")) or re.search(r"(site|dist)-packages", file)
-    return bool(packaged) or module.partition(".")[0] == "cst_lib"
+    return not file or packaged(file) or module.partition(".")[0] == "cst_lib"
+
+
+def packaged(file: str) -> bool:
+    return file.startswith(sysconfig.get_path("stdlib")) or bool(re.search(r"(site|dist)-packages", file))
 
 
 def _is_folder(module: ModuleType) -> bool:
@@ -150,21 +153,12 @@ def _codes(code: CodeType) -> Iterator[CodeType]:
         yield from _codes(constant) if isinstance(constant, CodeType) else ()
 
 
-def _edited(function: FunctionType) -> bool:
-    """Whether its module's file has changed since the import, so that the source is not what will run."""
-    if function.__globals__.get("__name__") == "__main__" or "__file__" not in function.__globals__:
-        return False
-    text = "".join(linecache.getlines(function.__code__.co_filename))
-    return function.__code__ not in _codes(compile(text, "", "exec", dont_inherit=True))
-
-
 def _source(function: FunctionType) -> str:
     code = function.__code__
     linecache.checkcache(code.co_filename)
     try:  # inspect.getsource would search every loaded module for a chapter's functions
         lines = inspect.getblock(linecache.getlines(code.co_filename, function.__globals__)[code.co_firstlineno - 1 :])
         tree: ast.AST | None = ast.parse(textwrap.dedent("".join(lines))).body[0]
-        tree = None if _edited(function) else tree
     except (OSError, SyntaxError, IndexError):
         tree = None
     if isinstance(tree, ast.FunctionDef) and tree.name == code.co_name:

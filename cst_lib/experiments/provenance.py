@@ -3,7 +3,6 @@
 import platform
 import subprocess
 import sys
-from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -15,12 +14,19 @@ from cst_lib.experiments.task import digest
 from cst_lib.sources import IS_CHECKOUT, PACKAGE
 
 
-@cache
-def code() -> str:
+def _on_disk() -> str:
     """A digest of the parts of the library that compute."""
     only_show = {"presenting", "publishing", "theory", "plotting.py", "cli.py", "_book"}
     paths = [path for path in PACKAGE.rglob("*.py") if path.relative_to(PACKAGE).parts[0] not in only_show]
     return digest("".join(sorted(path.read_text(encoding="utf-8") for path in paths)))[:12]
+
+
+_AT_IMPORT = _on_disk()
+
+
+def code() -> str:
+    """After an edit, this process may be running the old code or the new, so it passes for neither."""
+    return "+".join(dict.fromkeys([_AT_IMPORT, _on_disk()]))
 
 
 def of_code() -> dict[str, Any]:

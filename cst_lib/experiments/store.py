@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from cst_lib.atomic import write_atomically
+from cst_lib.atomic import write_atomically, write_together
 from cst_lib.experiments.task import Row, Task, digest
 
 FORMAT_VERSION = 1
@@ -37,6 +37,9 @@ class Store:
         self.csv, self.json = folder / f"{experiment}.csv", folder / f"{experiment}.json"
         self.stale = self.csv.with_suffix(".stale.csv")
         self.rows = as_frame([]).assign(task="")
+        self.outdated: set[Unit] = set()  # these do not count, but stay until new rows replace them
+        self.batches: dict[str, str] = {}  # by key, the batch that new rows join. One seed vouches for a batch
+        self.retired = 0  # how many rows have been set aside
         self.record: dict[str, Any] = {
             "format_version": FORMAT_VERSION,
             "experiment": experiment,
@@ -80,40 +83,51 @@ class Store:
         return pd.Series([unit in units for unit in self._units()], self.rows.index, dtype=bool)
 
     def finished(self) -> set[Unit]:
-        return set(self._units())
+        return set(self._units()) - self.outdated
 
     def by_unit(self, units: Collection[Unit]) -> dict[Unit, list[tuple[Any, ...]]]:
         """The rows of those units that are here, in an order that does not depend on how they got here."""
         found: dict[Unit, list[tuple[Any, ...]]] = {}
         self.rows = self.rows.sort_values(ORDER, ignore_index=True)
         for unit, row in zip(self._units(), self.rows[COLUMNS[:-1]].itertuples(index=False), strict=True):
-            if unit in units:
+            if unit in units and unit not in self.outdated:
                 found.setdefault(unit, []).append(row)
         return found
 
-    def runs_of(self, units: Collection[Unit]) -> list[dict[str, Any]]:
-        names = {self.record["tasks"][task]["run"] for task in self.rows.loc[self._among(units), "task"]}
-        return [self.record["runs"][name] for name in names]
+    def made(self) -> dict[str, dict[int, dict[str, Any]]]:
+        """For each key and seed, the record of the task that made its rows."""
+        found: dict[str, dict[int, dict[str, Any]]] = {}
+        for (key, seed), name in zip(self._units(), self.rows["task"], strict=True):
+            found.setdefault(key, {})[seed] = self.record["tasks"].get(name, {})
+        return found
 
-    def retire(self, keep: Collection[Unit]) -> int:
-        """Move all other rows to `<experiment>.stale.csv`, and return how many there were."""
-        stale = ~self._among(keep)
+    def retire(self, keep: Collection[Unit]) -> None:
+        self._set_aside(~self._among(keep))
+
+    def _set_aside(self, stale: pd.Series) -> None:
+        """Move rows to `<experiment>.stale.csv`, and their records to `<experiment>.stale.json`."""
         if stale.any():
+            rows, tasks, path = self.rows[stale], self.record["tasks"], self.stale.with_suffix(".json")
+            kept = json.loads(path.read_text(encoding="utf-8")) if path.exists() else {}
+            # A task that is computed again has the same name, so here its run tells it apart.
+            names = {name: f"{name} {tasks[name]['run']}" for name in rows["task"].unique() if name in tasks}
+            kept |= {new: tasks[n] | {"run": self.record["runs"].get(tasks[n]["run"])} for n, new in names.items()}
             earlier = self.stale.read_text(encoding="utf-8") if self.stale.exists() else ""
-            write_atomically(self.stale, earlier + self.rows[stale].to_csv(index=False, header=not earlier))
-            self.rows = self.rows[~stale]
-            left, tasks = self.rows["task"].value_counts(), self.record["tasks"]
-            self.record["tasks"] = {n: task | {"rows": int(left[n])} for n, task in tasks.items() if n in left}
+            text = rows.replace({"task": names}).to_csv(index=False, header=not earlier, lineterminator="\n")
+            write_together({path: json.dumps(kept, indent=1) + "\n", self.stale: earlier + text})
+            self.rows, lost, self.retired = self.rows[~stale], rows["task"].value_counts(), self.retired + len(rows)
+            left = {n: task | {"rows": task["rows"] - int(lost.get(n, 0))} for n, task in tasks.items()}
+            self.record["tasks"] = {name: left[name] for name in self.rows["task"].unique() if name in left}
             self.save()
-        return int(stale.sum())
 
     def add(self, task: Task, rows: list[Row], details: dict[str, Any]) -> None:
-        name = "t" + digest(f"{task.key} {task.seeds}")[:9]
-        about = {"name": task.name, "key": task.key, "seeds": list(task.seeds), **details, "rows": len(rows)}
+        key = task.key
+        name, replaced = "t" + digest(f"{key} {task.seeds}")[:9], {unit for unit in self.outdated if unit[0] == key}
+        self._set_aside(self._among(replaced) | (self.rows["task"] == name))
+        self.outdated -= replaced
+        about = {"name": task.name, "key": key, "seeds": list(task.seeds), **details, "rows": len(rows)}
         self.record["tasks"][name] = about
-        self.rows = pd.concat(
-            [self.rows[self.rows["task"] != name], as_frame(rows).assign(task=name)], ignore_index=True
-        )
+        self.rows = pd.concat([self.rows, as_frame(rows).assign(task=name)], ignore_index=True)
         self.save()
 
     def save(self) -> None:

@@ -38,6 +38,8 @@ class Task:
     timed: bool = False  # whether it must have the machine to itself
     plan: Callable[[tuple[int, ...], str | None], Any] | None = None  # `work` as a plan, to share others' stacks
     devices: tuple[str | None, ...] = (None,)  # those that its torch learners ask for, unless the run names one
+    own: bool = True  # whether it runs code from outside the libraries, which may read what no key sees
+    data: Callable[[int], str] = str  # a digest of a seed's problem
 
     @property
     def name(self) -> str:

@@ -5,7 +5,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import joblib
@@ -14,6 +14,7 @@ from joblib.externals.loky import get_reusable_executor
 
 from cst_lib.engine.stacking import wide_budget
 from cst_lib.engine.training import resolve_device
+from cst_lib.experiments.inputs import Files, noting
 from cst_lib.experiments.provenance import hardware, peak_megabytes
 from cst_lib.experiments.task import Row, Task
 from cst_lib.learners.plans import Plan, as_finished
@@ -29,6 +30,7 @@ class Finished(NamedTuple):
     cost: dict[str, Any]
     hardware: dict[str, Any]
     warnings: list[tuple[str, type[Warning]]]
+    files: Files
 
 
 def place_of(task: Task, device: str | None) -> str:
@@ -44,10 +46,16 @@ def _naming(task: Task) -> Iterator[None]:
         raise
 
 
-def _measured(work: Callable[[], dict[int, list[Row]]], places: Mapping[int, str]) -> list[Finished]:
-    """Tasks that finish together share their time equally."""
+def _measured(
+    work: Callable[[], dict[int, list[Row]]], places: Mapping[int, str], files: Files | None
+) -> list[Finished]:
+    """Tasks that finish together share their time equally. What they read is noted in `files`, if given."""
     wall, cpu = time.perf_counter(), time.process_time()
-    with warnings.catch_warnings(record=True) as caught, without_progress():
+    with (
+        warnings.catch_warnings(record=True) as caught,
+        without_progress(),
+        nullcontext() if files is None else noting(files),
+    ):
         found = work()
     cost = {
         "seconds": round((time.perf_counter() - wall) / max(len(found), 1), 2),
@@ -55,12 +63,16 @@ def _measured(work: Callable[[], dict[int, list[Row]]], places: Mapping[int, str
         "peak_megabytes": peak_megabytes(),
     }
     heard = [(str(w.message), w.category) for w in caught]
-    return [Finished(n, rows, cost | {"device": places[n]}, hardware(places[n]), heard) for n, rows in found.items()]
+    read = dict(files or {})
+    return [
+        Finished(n, rows, cost | {"device": places[n]}, hardware(places[n]), heard, read) for n, rows in found.items()
+    ]
 
 
 def measure(number: int, task: Task, device: str | None) -> Finished:
     with _naming(task):
-        return _measured(lambda: {number: task.work(task.seeds, device)}, {number: place_of(task, device)})[0]
+        places = {number: place_of(task, device)}
+        return _measured(lambda: {number: task.work(task.seeds, device)}, places, {} if task.own else None)[0]
 
 
 def locally(tasks: Sequence[Task], device: str | None, jobs: int, share_gpu: bool = False) -> Iterator[Finished]:
@@ -77,7 +89,8 @@ def locally(tasks: Sequence[Task], device: str | None, jobs: int, share_gpu: boo
     yield from (measure(number, tasks[number], device) for number in in_turn)
     stacked.sort(key=lambda number: tasks[number].method)  # so that those which start together are alike
     rounds = as_finished({n: _named_plan(tasks[n], device) for n in stacked}, min(budgets.values(), default=0))
-    while finished := _measured(lambda: next(rounds, {}), places):
+    files: Files | None = {} if any(tasks[n].own for n in stacked) else None  # a plan may span several rounds
+    while finished := _measured(lambda: next(rounds, {}), places, files):
         yield from finished
 
 

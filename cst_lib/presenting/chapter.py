@@ -51,6 +51,7 @@ class Chapter:
             names["datasets"] = [*names["datasets"], *on_request]
         self.stored = None if names.get("recompute") or self.profile == "quick" else STORED_RESULTS
         self.folder = Path(names.get("out") or _scratch().name)
+        self.checks = bool(names.get("out"))  # rows that last only as long as the kernel are not refitted
         if self.folder.resolve() == STORED_RESULTS.resolve():
             raise ValueError("Only `cst run` writes to the book's stored results. Choose another folder as `out`.")
         self.reasons: list[str] = []
@@ -78,7 +79,7 @@ class Chapter:
 
     def cache(self, experiment: str, timed: bool = False) -> Cache:
         """For `compare`'s store. The tasks of a `timed` experiment run one at a time."""
-        return _ChapterCache(experiment, self.folder, self.stored, self, timed)
+        return _ChapterCache(experiment, self.folder, self.stored, self.checks, self, timed)
 
     def only(self, models: Mapping[str, Any], always: Mapping[str, Any] = {}) -> dict[str, Any]:
         """The models that the parameter `methods` names, and then `always`."""
