@@ -274,6 +274,18 @@ def test_a_chapter_checks_its_out_folder_and_refits_nothing_in_its_scratch(out, 
     assert set(compare(store, **in_method(from_environment))["value"]) == {width}
 
 
+def test_a_chapters_scratch_makes_no_problem_twice():
+    made = []
+
+    def counted(seed):
+        made.append(seed)
+        return shop(seed)
+
+    for _ in range(2):
+        compare(runner.Cache("compare", Path("scratch"), checks=False), datasets={"shop": counted})
+    assert made == [0, 1, 2]
+
+
 def test_the_books_rows_come_before_unchecked_ones_in_a_chapters_folder(monkeypatch):
     for folder, width in (("book", "1"), ("out", "2")):
         monkeypatch.setenv("WIDTH", width)

@@ -90,7 +90,7 @@ def compare(
     for data_key, source in _named(datasets).items():
         dataset, data_step = _label(data_key)
         problem = _problem_maker(source, rows, feedback)
-        about_data, data = store and describe(problem), partial(data_digest, problem, {})
+        about_data, data = store and describe(problem), partial(data_digest, source, problem, {})
         chosen = models(dataset) if callable(models) and not hasattr(models, "fit") else models
         if not isinstance(chosen, Mapping):
             raise ValueError("models must be a dict from names to models, such as {'DM': DirectMethod()}.")

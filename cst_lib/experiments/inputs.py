@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
+from cst_lib.datasets.multilabel import MULTILABEL, load_multilabel
 from cst_lib.experiments.describe import describe, packaged
 from cst_lib.experiments.task import digest
 from cst_lib.sources import PACKAGE
@@ -30,14 +31,16 @@ def is_own(value: Any) -> bool:
     return any(re.split("[. ]", name)[0] not in LIBRARIES for name in named)
 
 
-def data_digest(make: Callable[[int], Any], known: dict[int, str], seed: int) -> str:
-    if seed not in known:
+def data_digest(source: Any, make: Callable[[int], Any], known: dict[int | None, str], seed: int) -> str:
+    """A named set's rows stand for all its problems, which are slow to make."""
+    part = None if isinstance(source, str) and source in MULTILABEL else seed
+    if part not in known:
         try:
             with warnings.catch_warnings(action="ignore"):  # the task gives them
-                known[seed] = digest(str(describe(make(seed))))
+                known[part] = digest(str(describe(load_multilabel(source) if part is None else make(seed))))
         except Exception as error:  # the task will raise it, unless a cluster's workers have the files
-            known[seed] = repr(error)
-    return known[seed]
+            known[part] = repr(error)
+    return known[part]
 
 
 def content(path: str) -> str | None:

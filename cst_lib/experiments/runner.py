@@ -45,12 +45,13 @@ class Cache:
     name: str
     folder: Path
     stored: Path | None = None  # the book's results, which come first, and are never written or checked
-    checks: bool = True  # whether a seed of the user's own code is computed again
+    checks: bool = True  # whether the data are made again, and a seed of the user's own code
 
     def rows(self, tasks: Sequence[Task], device: str | None = None, jobs: int | None = 1) -> pd.DataFrame:
         wanted = dict.fromkeys(units(tasks))
         found = Store(self.stored, self.name).by_unit(wanted) if self.stored else {}
         tasks = [replace(task, seeds=tuple(u[1] for u in units([task]) if u not in found)) for task in tasks]
+        tasks = tasks if self.checks else [replace(task, data=str) for task in tasks]
         store = Store(self.folder, self.name)
         if due := self.checks * _review(store, tasks) + self.possible(_missing(store, tasks)):
             with _locked(self.folder, self.name) as store:

@@ -51,7 +51,7 @@ class Chapter:
             names["datasets"] = [*names["datasets"], *on_request]
         self.stored = None if names.get("recompute") or self.profile == "quick" else STORED_RESULTS
         self.folder = Path(names.get("out") or _scratch().name)
-        self.checks = bool(names.get("out"))  # rows that last only as long as the kernel are not refitted
+        self.checks = bool(names.get("out"))  # without them, running a cell again is quick
         if self.folder.resolve() == STORED_RESULTS.resolve():
             raise ValueError("Only `cst run` writes to the book's stored results. Choose another folder as `out`.")
         self.reasons: list[str] = []
