@@ -14,6 +14,7 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 
 import cst_lib as cst
@@ -197,6 +198,14 @@ def test_a_named_data_set_counts_by_its_content(tmp_path, monkeypatch):
         found.append(compare(datasets=["tmc"]))
     assert found[0].equals(found[1]) and not found[1].equals(found[2])
     assert found[2].equals(compare(None, datasets=["tmc"]))
+
+
+def test_sparse_data_are_unchanged_by_being_used(computed):
+    context = sparse.csr_matrix(np.random.default_rng(0).random((80, 3)))
+    data = {"sparse": cst.Labelled(context, np.arange(80) % 2, context, np.arange(80) % 2)}
+    first = compare(datasets=data)
+    assert context.has_canonical_format  # which SciPy now remembers
+    assert compare(datasets=data).equals(first) and computed == [0, 1, 2]
 
 
 def test_an_interrupted_sweep_of_a_users_loss_resumes(computed, monkeypatch):

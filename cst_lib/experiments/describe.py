@@ -38,6 +38,9 @@ def describe(value: Any, within: tuple[int, ...] = ()) -> Any:
     if isinstance(value, pd.DataFrame | pd.Series):
         labels = [] if isinstance(value.index, pd.RangeIndex) else [value.index.to_numpy()]
         return describe([[name, column.to_numpy()] for name, column in pd.DataFrame(value).items()] + labels)
+    if sparse.issparse(value):  # using one may sort its entries, or set its flags
+        cells = value.tocsr().sorted_indices()
+        return describe([cells.shape, cells.data, cells.indices, cells.indptr])
     if isinstance(value, np.ndarray):
         content = str(value.tolist()).encode() if value.dtype.hasobject else value.tobytes()
         return f"{value.dtype} {value.shape} {hashlib.sha256(content).hexdigest()[:16]}"
@@ -73,7 +76,7 @@ def describe(value: Any, within: tuple[int, ...] = ()) -> Any:
         return inner(value.__wrapped__)
     # A Timestamp, say, keeps its state outside its __dict__.
     opaque = _installed(type(value).__module__) and type(value).__reduce__ is not object.__reduce__
-    if hasattr(value, "__dict__") and not (opaque or sparse.issparse(value)):
+    if hasattr(value, "__dict__") and not opaque:
         return inner({"class": type(value), **_attributes(value)})
     try:
         return joblib.hash(value)
