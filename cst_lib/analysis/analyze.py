@@ -10,6 +10,7 @@ import pandas as pd
 from cst_lib.alignment import aligned, positions
 from cst_lib.analysis.cross_fit import CrossFit, allowed, cross_fit, expected_payoff, grown
 from cst_lib.analysis.diagnostics import check_limits, unlike_the_log, warnings_about
+from cst_lib.analysis.exploration import wary
 from cst_lib.analysis.rule import Levels, Rule
 from cst_lib.checks import LogWarning, as_pandas, column, listing, refuse_rows, seed_from
 from cst_lib.estimators import Estimate
@@ -51,6 +52,7 @@ class Analysis:
     model: Any
     cross_fit: CrossFit = field(repr=False)
     rule: Rule = field(default=None, repr=False)  # type: ignore[assignment]  # only pickles of version 0.1 have none
+    _handicaps: np.ndarray | None = field(default=None, repr=False)  # of the explored actions, under `model`
 
     _fit = property(lambda self: self.cross_fit)  # its name in version 0.1
 
@@ -95,8 +97,9 @@ class Analysis:
         if not (table := as_table(context)).shape[0]:
             raise ValueError("There are no rows to score.")
         features, payoff = log.encoder(context), expected_payoff(self.model, table, log)
-        thin = logging.thin(features, logging.predict(features))
-        choice, unlike = allowed(payoff, thin, log).argmax(axis=1), unlike_the_log(context, log)
+        thin = (self.cross_fit.exploration or logging).thin(features, policy := logging.predict(features))
+        merit = wary(payoff, self._handicaps, policy, thin)
+        choice, unlike = allowed(merit, thin, log).argmax(axis=1), unlike_the_log(context, log)
         if (strange := unlike.any(axis=1).to_numpy()).any():
             names = listing(unlike.columns[unlike.any()])
             message = f"{strange.sum():,} of {len(strange):,} rows are unlike the log in {names}. They are flagged."
@@ -141,8 +144,10 @@ def analyze(log: Log, model: Any = None, *, random_state: Any = None) -> Analysi
     )
     single, refitted = fit.best_single_action(), seeded(model, seed)
     refitted.fit(log)
-    levels, comparisons = Levels(log), (None, "logged", single)
-    leaves = grown(levels, expected_payoff(refitted, log.context, log), fit.thin, np.arange(len(log)))
+    levels, comparisons = Levels(log, halves=bool(fit.exploration)), (None, "logged", single)
+    payoff, rows = expected_payoff(refitted, log.context, log), np.arange(len(log))
+    handicaps = fit.exploration.handicaps(payoff, rows) if fit.exploration else None
+    leaves = grown(levels, wary(payoff, handicaps, fit.logging.out_of_fold, fit.thin), fit.thin, rows)
     value, over_logged, over_single = (fit.judge(fit.choice, fit.rival_choices.T, over) for over in comparisons)
     own, *rivals = fit.rule_choices.T
     by_rule = [fit.judge(own, rivals, over) for over in comparisons]
@@ -157,4 +162,5 @@ def analyze(log: Log, model: Any = None, *, random_state: Any = None) -> Analysi
         model=refitted,
         cross_fit=fit,
         rule=Rule(by_rule[0], by_rule[1], by_rule[2], levels, leaves),
+        _handicaps=handicaps,
     )

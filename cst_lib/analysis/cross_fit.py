@@ -10,6 +10,7 @@ from scipy import stats
 from cst_lib import estimators
 from cst_lib.alignment import aligned, row_labels
 from cst_lib.analysis import peers, rule
+from cst_lib.analysis.exploration import SELDOM, Exploration, wary
 from cst_lib.estimators import Estimate, unit_sums, withheld, z_score
 from cst_lib.learners.base import OutcomeModel, checked_proba, seeded
 from cst_lib.learners.super_learner import SuperLearner
@@ -37,6 +38,7 @@ class CrossFit:
     adjustment: Any = 0.0  # the part of `payoff` that comes from each row's peers
     unmended: float = 0.0  # the share of the confounding found by the peers that may be left
     misfit: str = ""  # why the logged propensities were set aside, if they were
+    exploration: Exploration | None = None  # if the logged propensities hold, and some are small
 
     @property
     def propensity(self) -> np.ndarray:
@@ -44,7 +46,7 @@ class CrossFit:
 
     @cached_property
     def thin(self) -> np.ndarray:
-        return self.logging.thin(self.log.features, self.logging.out_of_fold)
+        return (self.exploration or self.logging).thin(self.log.features, self.logging.out_of_fold)
 
     @cached_property
     def predicted(self) -> np.ndarray:
@@ -199,8 +201,14 @@ def grown(levels: rule.Levels, payoff: np.ndarray, thin: np.ndarray, rows: np.nd
 
 def cross_fit(log: Log, model: Any, seed: int) -> CrossFit:
     folds = splits(np.arange(len(log)), FOLDS, seed, log.unit_index)
-    logging, levels = LoggingPolicy(log, seed, trees=True), rule.Levels(log)
-    thin = logging.thin(log.features, logging.out_of_fold)
+    logging = LoggingPolicy(log, seed, trees=True)
+    misfit = estimators.misfit(log)
+    # No model predicts the actions better than their true probabilities do.
+    if log.propensity is not None and z_score(np.log(logging.propensity / log.propensity) - 0.002, log.group_index) > 4:
+        misfit = estimators.MISFIT
+    uneven = log.propensity is not None and not misfit and bool(log.propensity.max() > SELDOM * log.propensity.min())
+    exploration, levels = Exploration(log, logging) if uneven else None, rule.Levels(log, halves=uneven)
+    thin = (exploration or logging).thin(log.features, logging.out_of_fold)
     models, logs = [seeded(model, seed) for _ in folds], (log[train] for train, _ in folds)
     if isinstance(model, SuperLearner):  # fold by fold, which lets the bar move
         fitted: Any = map(type(model).fit, models, logs)
@@ -211,15 +219,12 @@ def cross_fit(log: Log, model: Any, seed: int) -> CrossFit:
     payoff, fold, choices = np.empty(thin.shape), np.empty(len(log), dtype=int), []
     for number, (train, held) in enumerate(progress(folds, "Folds")):
         everywhere = expected_payoff(next(fitted), log.context, log)
-        payoff[held], fold[held], leaves = everywhere[held], number, grown(levels, everywhere, thin, train)
-        choices.append([allowed(everywhere, thin, log).argmax(axis=1), rule.follow(leaves, levels.logged)])
+        merit = wary(everywhere, exploration and exploration.handicaps(everywhere, train), logging.out_of_fold, thin)
+        payoff[held], fold[held], leaves = everywhere[held], number, grown(levels, merit, thin, train)
+        choices.append([allowed(merit, thin, log).argmax(axis=1), rule.follow(leaves, levels.logged)])
     own_first = (fold[:, None] + np.arange(FOLDS)) % FOLDS
     by_model, by_rule = (np.take_along_axis(c.T, own_first, axis=1) for c in np.swapaxes(choices, 0, 1))
-    misfit = estimators.misfit(log)
-    # No model predicts the actions better than their true probabilities do.
-    if log.propensity is not None and z_score(np.log(logging.propensity / log.propensity) - 0.002, log.group_index) > 4:
-        misfit = estimators.MISFIT
     adjustment, left = peers.adjustment(log, payoff, logging, fold) if log.propensity is None or misfit else (0.0, 0.0)
     return CrossFit(
-        log, logging, payoff + adjustment, by_model[:, 0], by_model[:, 1:], by_rule, adjustment, left, misfit
+        log, logging, payoff + adjustment, by_model[:, 0], by_model[:, 1:], by_rule, adjustment, left, misfit, exploration
     )

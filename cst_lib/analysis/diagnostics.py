@@ -13,7 +13,7 @@ from cst_lib.log import Log, bin_distortion, effective_rows, no_payoff
 
 MIN_ROWS, MAX_ROWS, MAX_COMPARED, MAX_CELLS = 6, 1_000_000, 250, 20_000_000
 ROWS_FOR_EACH_ACTION = 5  # with fewer, on average, many distinct actions are taken for a continuous one
-PREDICTABLE = 0.9
+PREDICTABLE, GREEDY = 0.9, 0.75
 
 
 def check_limits(log: Log) -> None:
@@ -47,7 +47,12 @@ def warnings_about(fit: CrossFit, model: Any, *estimates: Estimate) -> list[str]
     # A log in which one action is merely common has high propensities too, but they do not vary with the context.
     guessed = fit.logging.out_of_fold.argmax(axis=1) == log.action_index
     errors, blind_errors = 1 - guessed.mean(), 1 - fit.logging.frequency.max()
-    if (fit.propensity.mean() > PREDICTABLE and errors < blind_errors / 10) or (fit.propensity == 1).all():
+    if fit.exploration and (count := fit.exploration.explored.sum()) and fit.propensity.mean() > GREEDY:
+        found.append(
+            f"The logger seldom left its usual action: all that is known of the others comes from {count:,} rows. "
+            "The usual action is kept unless they show a gain."
+        )
+    elif (fit.propensity.mean() > PREDICTABLE and errors < blind_errors / 10) or (fit.propensity == 1).all():
         found.append(
             "The action is all but a function of the context, so there is no overlap: "
             "the value of any other choice is an extrapolation."

@@ -19,8 +19,8 @@ Leaf = tuple[dict[int, np.ndarray], int]  # for each column that is asked about,
 class Levels:
     """Each column cut into levels: its categories, or ranges between round numbers. The last level is "any other"."""
 
-    def __init__(self, log: Log) -> None:
-        self.log = log
+    def __init__(self, log: Log, *, halves: bool = False) -> None:
+        self.log, self.aims = log, 2 + halves
         self.common: Any = np.argsort(-log.features.getnnz(axis=0))[:SPARSE_COLUMNS] if log.encoder.sparse else []
         self.codings, values = zip(*self._read(log.context), strict=True)
         self.edges = [_round_edges(read, coding) for coding, read in zip(self.codings, values, strict=True)]
@@ -116,14 +116,16 @@ def grow(
     """The total payoff, less `cost` for each question, and the leaves.
 
     A question may pay only through the next one. So two are tried: the one that pays most at once, and the one that
-    best separates the rows' payoffs.
+    best separates the rows' payoffs. With `halves`, a third cuts near the middle, which leaves room for the many
+    kinds of row that a greedy logger may tell apart.
     """
     total = payoff.sum(axis=0)
     best: tuple[float, list[Leaf]] = total.max(), [({}, int(total.argmax()))]
     if not depth or payoff.max(axis=1).sum() <= best[0] + cost:
         return best
     questions = list(_questions(columns, levels, payoff))
-    for _, column, kept in [max(questions[aim::2], key=lambda found: found[0]) for aim in (0, 1) if questions]:
+    aims = range(columns.aims if questions else 0)
+    for _, column, kept in [max(questions[aim :: columns.aims], key=lambda found: found[0]) for aim in aims]:
         sides = [(side, side[levels[:, column]]) for side in (kept, ~kept)]
         grown = [grow(columns, levels[rows], payoff[rows], cost, depth - 1) for _, rows in sides]
         if (earned := grown[0][0] + grown[1][0] - cost) > best[0]:
@@ -139,7 +141,7 @@ def grow(
 
 
 def _questions(columns: Levels, levels: np.ndarray, payoff: np.ndarray) -> Iterator[tuple[float, int, np.ndarray]]:
-    """For each way of ordering a column's levels, the best cut by each of the two aims."""
+    """For each way of ordering a column's levels, the best cut by each aim."""
     advantage = payoff - payoff.mean(axis=1, keepdims=True)
     advantage -= advantage.mean(axis=0)
     for column, size in enumerate(columns.sizes):
@@ -158,9 +160,8 @@ def _questions(columns: Levels, levels: np.ndarray, payoff: np.ndarray) -> Itera
             rows, left = counts[order].cumsum(), sums[order].cumsum(axis=0)
             if (real := (rows > 0) & (rows < len(levels))).any():
                 pays = left.max(axis=1) + (sums.sum(axis=0) - left).max(axis=1)
-                separates = np.square(centred[order].cumsum(axis=0)).sum(axis=1) / np.maximum(
-                    rows * (len(levels) - rows), 1
-                )
-                for score in (np.where(real, aim, -np.inf) for aim in (pays, separates)):
+                halves = np.square(centred[order].cumsum(axis=0)).sum(axis=1)
+                separates = halves / np.maximum(rows * (len(levels) - rows), 1)
+                for score in (np.where(real, aim, -np.inf) for aim in (pays, separates, halves)[: columns.aims]):
                     score -= 1e-9 * np.abs(score[real]).max() * np.arange(len(score))  # a tie names fewer levels
                     yield score.max(), column, np.isin(np.arange(size), order[: score.argmax() + 1])
