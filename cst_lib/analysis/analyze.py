@@ -29,7 +29,8 @@ class Analysis:
     recommendations : Series
         For each logged row, the action chosen by a model that did not see it.
     extrapolated : Series
-        True where rows like this one were hardly ever given the recommended action.
+        True where rows like this one were hardly ever given the recommended action. An action that was
+        explored at random, with small logged propensities, is no extrapolation.
     value, lift_over_logged, lift_over_best_single : Estimate
         The recommendations' payoff, and its paired differences from the log's own and from the best single action's.
     best_single_action
@@ -121,7 +122,8 @@ def analyze(log: Log, model: Any = None, *, random_state: Any = None) -> Analysi
     The log is cut into three folds, and each is recommended for and valued by a model fitted on the other two.
     The estimates are doubly robust. They assume that the context holds everything that swayed both action and
     outcome, and that rows are independent unless the log's `group` ties them. Where the log cannot support an
-    interval, there is none, and the estimate's note says why.
+    interval, there is none, and the estimate's note says why. Where logged propensities show that the logger
+    seldom left its usual action, another is recommended only if the explored rows show a gain.
 
     Parameters
     ----------

@@ -226,5 +226,14 @@ def cross_fit(log: Log, model: Any, seed: int) -> CrossFit:
     by_model, by_rule = (np.take_along_axis(c.T, own_first, axis=1) for c in np.swapaxes(choices, 0, 1))
     adjustment, left = peers.adjustment(log, payoff, logging, fold) if log.propensity is None or misfit else (0.0, 0.0)
     return CrossFit(
-        log, logging, payoff + adjustment, by_model[:, 0], by_model[:, 1:], by_rule, adjustment, left, misfit, exploration
+        log,
+        logging,
+        payoff + adjustment,
+        by_model[:, 0],
+        by_model[:, 1:],
+        by_rule,
+        adjustment,
+        left,
+        misfit,
+        exploration,
     )
