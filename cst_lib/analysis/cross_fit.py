@@ -219,7 +219,8 @@ def cross_fit(log: Log, model: Any, seed: int) -> CrossFit:
     payoff, fold, choices = np.empty(thin.shape), np.empty(len(log), dtype=int), []
     for number, (train, held) in enumerate(progress(folds, "Folds")):
         everywhere = expected_payoff(next(fitted), log.context, log)
-        merit = wary(everywhere, exploration and exploration.handicaps(everywhere, train), logging.out_of_fold, thin)
+        handicaps = exploration.handicaps(everywhere, train) if exploration else None
+        merit = wary(everywhere, handicaps, logging.out_of_fold, thin)
         payoff[held], fold[held], leaves = everywhere[held], number, grown(levels, merit, thin, train)
         choices.append([allowed(merit, thin, log).argmax(axis=1), rule.follow(leaves, levels.logged)])
     own_first = (fold[:, None] + np.arange(FOLDS)) % FOLDS
