@@ -94,6 +94,13 @@ def test_a_lucky_handful_does_not_displace_the_usual_action():
     assert not result.score(log.context)["recommendation"].any() and not result.rule.recommend(log.context).any()
 
 
+def test_a_logger_that_is_wrong_elsewhere_gets_no_benefit_of_the_doubt():
+    kind, action = np.repeat([0, 0, 1, 1], [1940, 60] * 2), np.repeat([0, 1, 1, 0], [1940, 60] * 2)
+    outcome = np.r_[np.arange(1940) % 10 < 4, np.arange(60) < 25, np.arange(1940) % 10 < 4, np.arange(60) < 48]
+    log = cst.Log(pd.DataFrame({"site": kind}), action, outcome, np.where(action == kind, 0.97, 0.03))
+    assert (cst.analyze(log, Means(), random_state=0).score(log.context)["recommendation"] != kind).all()
+
+
 @pytest.mark.parametrize(
     ("barred", "logged_apart"),
     [

@@ -44,18 +44,21 @@ class Exploration:
         return thin
 
     def handicaps(self, payoff: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """(usual action, explored action): what a model of these rows overrates it by, plus a standard error."""
+        """(usual action, explored action): what a model of these rows overrates it by, plus a margin for noise."""
         log, k = self.log, payoff.shape[1]
         usual, action = self.logging.out_of_fold[rows].argmax(axis=1), log.action_index[rows]
         error, explored = payoff[rows, action] - log.reward[rows], self.explored[rows]
-        error -= np.bincount(usual, error)[usual] / np.bincount(usual)[usual]
+        error -= (bias := np.bincount(usual, error)[usual] / np.bincount(usual)[usual])
         sums = unit_sums(error * explored, None if log.group_index is None else log.group_index[rows])
         spread = max(error.std(), np.linalg.norm(sums) / max(explored.sum(), 1) ** 0.5)
         # A model hardly notices so few rows, and may credit all actions with what the usual one earns.
         shared, cell = sums.sum() / (explored.sum() + FEWEST), (usual * k + action)[explored]
         count = np.bincount(cell, minlength=k * k) + PRIOR_ROWS
         own = np.bincount(cell, error[explored] - shared, k * k) / count
-        return (shared + own + spread / count**0.5).reshape(k, k)
+        # If the explored rows earn clearly more than the usual action would have, staying is not the safe choice.
+        gains = (log.reward[rows] - payoff[rows, usual] + bias)[explored]
+        ahead = max(gains.sum() - spread * len(gains) ** 0.5, 0) / (len(gains) + FEWEST)
+        return (shared + own + np.maximum(spread / count**0.5 - ahead, 0)).reshape(k, k)
 
 
 def wary(payoff: np.ndarray, handicaps: np.ndarray | None, policy: np.ndarray, thin: np.ndarray) -> np.ndarray:
