@@ -213,7 +213,7 @@ class Unordered:
 
 # %% tags=["experiment"]
 def candidates(name, log, seed, device):
-    training, k = cst.Training(epochs=epochs, device=device), len(log.actions)
+    training, k = cst.Training.plain(epochs, device=device), len(log.actions)
     net = {"training": training, "random_state": seed}
     decays, weights = (0, 0.001, 0.003, 0.01), (1, 0.1, 10, 100)
     recipes = {"S": s_learner, "T": t_learner, "X": x_learner, "DR": dr_learner}

@@ -165,7 +165,7 @@ movable(
 # mean error, for a later figure.
 
 # %% tags=["experiment"]
-training = cst.Training(epochs=epochs, scale_features=False, patience=20)
+training = cst.Training.plain(epochs, scale_features=False, patience=20)
 
 
 def share(truth, guess, gain):

@@ -100,7 +100,7 @@ def tuned_dm(problem, seed, device):
 # quarter. The last three entries are untuned versions, with which we check later whether all this tuning does harm. "CST + consistency" has its penalty's weight fixed at 1.
 
 # %% tags=["experiment"]
-training = cst.Training(epochs=epochs)
+training = cst.Training.plain(epochs)
 aaai = {"teacher": "dm", "consistency": 1.0, "max_rounds": 2, "tol": 0.0}
 learners = {
     "SuperLearner": cst.SuperLearner(),
@@ -108,8 +108,8 @@ learners = {
     "UDM": cst.UniformDM(training=training),
     "CST-RI": cst.CST(training=training),
     "CST + consistency": cst.CST("argmax", training=training, **aaai),
-    "BanditNet": cst.BanditNet(folds=2, training=training),
-    "POEM": cst.POEM(max_iter=iterations),
+    "BanditNet": cst.BanditNet("auto", folds=2, training=training),
+    "POEM": cst.POEM(anchor=False, max_iter=iterations),
     "DM": cst.DirectMethod(training=training),
     "BanditNet, untuned": cst.BanditNet(0.8, training=training),
     "POEM, untuned": cst.POEM(variance_penalty=1, max_iter=iterations),

@@ -477,10 +477,12 @@ quote(",.0f", timid_rows=round(effective[20], -1))
 # The library judges by the *self-normalised* estimate of {ref}`ch-importance-sampling`, which is the average
 # of the held-out losses, weighted by the $w_i$. A candidate that put all its weight on one lucky held-out row
 # would win by that alone. So we add two standard errors, taking one to be the standard deviation of the losses
-# over the root of the effective sample size. All this is what `POEM` does when it is given no penalty.
+# over the root of the effective sample size. All this is what `POEM(anchor=False)` does when it is given no
+# penalty. With no arguments at all, `POEM()` departs from the paper and starts from an imitation of the logger ({ref}`ref-defaults`).
 
 # %%
-tuned = cst.POEM(l2=0.003, device=device, random_state=0).fit(log)
+tuned = cst.POEM(anchor=False, l2=0.003, hold_out="rows", random_state=0)
+tuned.set_params(device=device).fit(log)
 print(f"test loss: {test_loss(tuned.policy(x_test)):.1f}")
 
 # %% tags=["hide-input"] mystnb={"figure": {"caption": "The seven candidates, as the held-out quarter of the log sees them. Estimates are of wrong labels in a row. POEM keeps the candidate that is lowest in the last column, before rounding. The table is made from the model's `validation_`.", "name": "tab-poem-candidates"}}

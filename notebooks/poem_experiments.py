@@ -222,7 +222,8 @@ def cap(dataset):
 def learner(dataset, solver, **settings):
     steps = cap(dataset) if solver == "lbfgs" else batches
     shift = MULTILABEL[dataset].labels
-    return cst.POEM(solver, max_iter=steps, loss_shift=shift, **settings)
+    paper = {"anchor": False, "hold_out": "rows", "loss_shift": shift}
+    return cst.POEM(solver, max_iter=steps, **paper, **settings)
 
 
 def batch(dataset):

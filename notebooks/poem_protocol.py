@@ -94,7 +94,9 @@ def side_by_side(columns, methods, metric="hamming", best="lowest"):
 x = np.random.default_rng(0).uniform(-1, 1, (500, 3))
 toy = cst.Labelled(x[:200], x[:200] > 0, x[200:], x[200:] > 0)
 problem = cst.make_problem(toy, seed=0, feedback="set")
-model = cst.POEM(l2=0.003, hold_out="contexts", random_state=0, device=device)
+model = cst.POEM(
+    anchor=False, l2=0.003, hold_out="contexts", random_state=0, device=device
+)
 model.fit(problem.log)
 
 wrong = []
@@ -116,7 +118,10 @@ print("wrong labels by each rule:", np.round(wrong, 1))
 # %% tags=["experiment"]
 def learners(dataset):
     poem = partial(
-        cst.POEM, hold_out="contexts", loss_shift=MULTILABEL[dataset].labels
+        cst.POEM,
+        anchor=False,
+        hold_out="contexts",
+        loss_shift=MULTILABEL[dataset].labels,
     )
     batch = partial(poem, "lbfgs", max_iter=iterations)
     stochastic = partial(poem, "adagrad", max_iter=batches)

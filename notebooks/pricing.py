@@ -254,8 +254,8 @@ without_curve = replace(training, checkpoints=())
 models = {
     "DM": cst.DirectMethod(training=training),
     "UDM": cst.UniformDM(training=without_curve),
-    "HSIC": cst.HSIC(training=without_curve),
-    "BanditNet": cst.BanditNet(training=without_curve),
+    "HSIC": cst.HSIC(folds=5, training=without_curve),
+    "BanditNet": cst.BanditNet("auto", training=without_curve),
     "CST-RI": cst.CST("random", training=training),
     "CST-AI": cst.CST("argmax", training=training),
 }

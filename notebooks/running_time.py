@@ -114,8 +114,8 @@ models = {  # for one fit, and with validation
     "UDM": (cst.UniformDM(), None),
     "CST-RI": (cst.CST("random"), None),
     "CST-AI": (cst.CST("argmax"), None),
-    "HSIC": (cst.HSIC(1.0), cst.HSIC()),
-    "BanditNet": (cst.BanditNet(0.4), cst.BanditNet()),
+    "HSIC": (cst.HSIC(1.0), cst.HSIC(folds=5)),
+    "BanditNet": (cst.BanditNet(0.4), cst.BanditNet("auto")),
 }
 
 

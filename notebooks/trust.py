@@ -495,7 +495,7 @@ learners = {
     "DM": cst.DirectMethod(),
     "CST-RI": cst.CST(),
     "SuperLearner": cst.SuperLearner(),
-    "POEM": cst.POEM(max_iter=100),
+    "POEM": cst.POEM(),
 }
 models = {arm: partial(for_everybody, arm) for arm in ARMS} | learners
 trial = cst.compare(

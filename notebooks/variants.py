@@ -385,17 +385,17 @@ plt.show()
 # - **CST-RI** is the method of the earlier chapters, which draws its own labels at random at every step. It is here
 #   for reference.
 #
-# Every network uses the library's default training: Adam, standardised features and early stopping.
+# Every network uses the textbook recipe, `Training.plain`: Adam, standardised features and early stopping.
 # So these teachers are sensible models, and not the overfitted ones of the paper's tables.
 
 # %% tags=["experiment"]
-training = cst.Training(epochs=epochs)
+training = cst.Training.plain(epochs)
 aaai = {"imputation": "argmax", "max_rounds": 2, "tol": 0.0, "training": training}
 networks = {
     "DM": cst.DirectMethod(training=training),
     "CST from DM": cst.CST(teacher="dm", **aaai),
-    "HSIC": cst.HSIC(training=training),
-    "CST from HSIC": cst.CST(teacher="hsic", **aaai),
+    "HSIC": cst.HSIC(folds=5, training=training),
+    "CST from HSIC": cst.CST(teacher=cst.HSIC(folds=5), **aaai),
     "UDM": cst.UniformDM(training=training),
     "CST from UDM": cst.CST(teacher="udm", **aaai),
     "CST + consistency": cst.CST(teacher="dm", consistency="auto", **aaai),
@@ -455,7 +455,7 @@ if book.unchanged:
 
 # %% tags=["experiment"]
 weights, decays = [0.1, 1, 10, 100, 1000], [0, 0.001, 0.01, 0.03, 0.1]
-patient = cst.Training(epochs=5 * epochs, patience=50)
+patient = cst.Training.plain(5 * epochs, patience=50)
 retried = {}
 for suffix, plan in {"": training, ", patient": patient}.items():
     settings = aaai | {"teacher": "dm", "consistency": weights, "training": plan}
@@ -494,7 +494,7 @@ if book.unchanged:
         quote(".0f", **{f"{short}_earns": mean(again, "reward", method, "scene")})
 
 # %% [markdown]
-# The grid was wide enough. Of {glue:text}`wide_fits` fits with the default training,
+# The grid was wide enough. Of {glue:text}`wide_fits` fits with the usual training,
 # {glue:text}`ten` choose 10 again, and only {glue:text}`above` go higher. On pricing the student stays
 # clearly behind DM. Tuning DM widens the gap, and longer training does not close it.
 #
@@ -529,7 +529,9 @@ classifiers = {
     ),
 }
 wrapped = {
-    f"{method}, {name}": cst.CST(estimator=classifier, max_rounds=count)
+    f"{method}, {name}": cst.CST(
+        estimator=classifier, max_rounds=count, training=training
+    )
     for name, classifier in classifiers.items()
     for method, count in (("DM", 0), ("CST", 3))
 }
@@ -609,7 +611,7 @@ styled(pd.concat(tables))
 # %% tags=["hide-cell"] mystnb={"code_prompt_show": "Show the code of the solution", "code_prompt_hide": "Hide the code of the solution"}
 base = LogisticRegression(C=1e9, tol=1e-9, max_iter=5000)
 before, after = (
-    cst.CST("soft", estimator=base, max_rounds=rounds)
+    cst.CST("soft", estimator=base, max_rounds=rounds, training=training)
     .fit(log)
     .predict_proba(log.context)
     for rounds in (0, 1)

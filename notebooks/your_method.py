@@ -11,7 +11,7 @@
 
 # %% tags=["parameters", "hide-input"]
 seeds = [0, 1, 2, 3, 4]
-epochs = 200  # a cap, since the networks stop early
+epochs = 1000  # a cap, since the networks stop early
 jobs = None  # processes for missing rows; None is one for each core
 profile = "paper"  # or "quick", a smoke test
 recompute = False  # True ignores the stored rows
@@ -137,18 +137,18 @@ def with_dropout(inputs, outputs):
     return nn.Sequential(*first, *second, nn.Linear(128, outputs))
 
 
-plain = cst.Training(epochs=epochs)
+default = cst.Training(epochs=epochs)
 dropping = cst.Training(epochs=epochs, network=with_dropout)
 models = {
-    "DM": cst.DirectMethod(training=plain),
-    "CST-RI": cst.CST(training=plain),
-    "Confident": cst.NeuralModel(confident, training=plain),
+    "DM": cst.DirectMethod(training=default),
+    "CST-RI": cst.CST(training=default),
+    "Confident": cst.NeuralModel(confident, training=default),
     "DM, dropout": cst.DirectMethod(training=dropping),
 }
 
 # %% [markdown]
 # All four scale their features, train with the optimiser Adam, and stop when the loss of held-out logged rows no longer falls.
-# Those are the defaults of `Training`, and the safe choice for a table that you have not studied. It matters that the rivals
+# They then train again on all the rows. Those are the defaults of `Training`, and {ref}`ref-defaults` shows how they fare on many kinds of log. It matters that the rivals
 # get the same treatment. In {ref}`ch-slow-clock`, much of an apparent gain turns out to come from a rival that was trained for too long.
 #
 # ## A table of your own
@@ -177,8 +177,8 @@ results = cst.compare(models, {"D2": "D2", "digits": mine}, seeds, **how)
 
 # %% [markdown]
 # That takes {glue:text}`seconds` seconds of one core. Here `how` points to the results that come with the book. In your own work leave
-# it out, or write `store="results"`. Each fit is then saved in that folder as it finishes, and is reused until you change its
-# settings, its data or the code of your loss.
+# it out, or write `store="results"`. Each fit is then saved in that folder as it finishes, and is reused until its
+# settings, its data or the library change. With a loss of your own, one seed is fitted again as a check.
 #
 # The result is an ordinary DataFrame with one line for each measurement, so you can analyse it however you like.
 

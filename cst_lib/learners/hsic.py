@@ -44,11 +44,12 @@ class HSIC(NeuralOutcomeModel):
     Parameters
     ----------
     penalty : number, list of numbers or "auto"
-        The criterion's weight. From a list, the best by cross-validated factual loss is used.
+        The criterion's weight. From a list, the best by held-out factual loss is used.
         "auto" is the paper's list: 0.01, 0.1, 1, 10, 100.
     kernel : "rbf" or "linear"
         The kernel on the hidden layer.
-    folds : int
+    folds : int, optional
+        The paper has 5. By default one fifth of the log is held out, once, which is five times faster.
 
     Attributes
     ----------
@@ -64,7 +65,7 @@ class HSIC(NeuralOutcomeModel):
         penalty: Any = "auto",
         *,
         kernel: str = "rbf",
-        folds: int = 5,
+        folds: int | None = None,
         training: Training | None = None,
         random_state: Any = None,
     ) -> None:
@@ -76,7 +77,7 @@ class HSIC(NeuralOutcomeModel):
 
     def _search(self) -> Search:
         check_choice("kernel", self.kernel, ["rbf", "linear"])
-        return Search("penalty", PENALTIES, self.folds)
+        return Search("penalty", PENALTIES, *((5, 1) if self.folds is None else (self.folds, None)))
 
     def _loss(self, log: Log, rows: np.ndarray) -> Loss:
         return Loss(hsic_loss, {"penalty": np.full(len(log), self.penalty_)}, {"kernel": self.kernel})
