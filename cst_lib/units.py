@@ -57,17 +57,17 @@ def unit_numbers(rows: np.ndarray, units: np.ndarray | None) -> np.ndarray:
 
 
 def splits(
-    rows: np.ndarray, folds: int, seed: int, units: np.ndarray | None = None, fewer: bool = False
+    rows: np.ndarray, folds: int, seed: int, group: np.ndarray | None = None, fewer: bool = False
 ) -> list[Split]:
     """(training rows, held-out rows) for each fold. They depend on the seed and the units, never on outcomes.
 
     With `fewer`, a log that has fewer units than folds gets one fold for each.
     """
-    unit = unit_numbers(rows, units) if fewer or units is None else np.unique(units[rows], return_inverse=True)[1]
+    unit = unit_numbers(rows, group) if fewer or group is None else np.unique(group[rows], return_inverse=True)[1]
     count = unit.max(initial=-1) + 1
     folds = min(folds, count) if fewer and count < len(rows) else folds
     if count < folds:
-        what = "rows" if count == len(rows) else "groups"
+        what = "rows" if group is None else "groups"
         raise ValueError(f"{folds} folds need at least {folds} {what}, but the log has {count}.")
     fold = (np.random.default_rng([seed, folds]).permutation(count) % folds)[unit]
     return [(rows[fold != k], rows[fold == k]) for k in range(folds)]

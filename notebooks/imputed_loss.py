@@ -46,7 +46,7 @@ from cst_lib.presenting.chapter import Chapter
 from cst_lib.presenting.prose import quote
 from cst_lib.presenting.styling import styled
 from cst_lib.presenting.tables import bracketed, margin, mean, methods_in, printed
-from cst_lib.propensity import splits
+from cst_lib.units import splits
 
 quick = {"seeds": [0, 1], "rows": 200, "iterations": 5, "surcharges": [0, 6]}
 book = Chapter("imputed_loss", globals(), quick)

@@ -64,7 +64,7 @@ from cst_lib.presenting.tables import (
     printed,
     values,
 )
-from cst_lib.propensity import splits
+from cst_lib.units import splits
 
 quick = {"iterations": 10, "large_iterations": 10, "batches": 30, "rows": 500}
 quick |= {"seeds": [0, 1], "replays": [1, 4], "factors": [1, 16]}

@@ -555,7 +555,7 @@ styled(pd.concat(tables))
 #
 # The consistency loss is a real assumption, made cheap by power iteration, and it lowers the loss of the
 # student that it is added to. On pricing its work goes into repairing the damage of hard labels, and the
-# student stays behind its teacher. On Scene it predicts a little better than its teacher under the default
+# student stays behind its teacher. On Scene it predicts a little better than its teacher under the usual
 # training, and decides no better. We did not try the loss without the labels.
 # This is our version on our problems, and not a
 # reproduction of the AAAI paper's tables, which we could not obtain. Computing this chapter's stored
@@ -611,7 +611,7 @@ styled(pd.concat(tables))
 # %% tags=["hide-cell"] mystnb={"code_prompt_show": "Show the code of the solution", "code_prompt_hide": "Hide the code of the solution"}
 base = LogisticRegression(C=1e9, tol=1e-9, max_iter=5000)
 before, after = (
-    cst.CST("soft", estimator=base, max_rounds=rounds, training=training)
+    cst.CST("soft", estimator=base, max_rounds=rounds)
     .fit(log)
     .predict_proba(log.context)
     for rounds in (0, 1)

@@ -15,7 +15,7 @@ from sklearn.tree import DecisionTreeClassifier
 import cst_lib as cst
 from cst_lib.analysis import report
 from cst_lib.estimators import mean_with_interval
-from cst_lib.propensity import splits
+from cst_lib.units import splits
 
 pytestmark = pytest.mark.filterwarnings("ignore::cst_lib.LogWarning")
 CHEAP = cst.CST(estimator=LogisticRegression(), max_rounds=0)

@@ -15,7 +15,7 @@ from cst_lib.experiments.store import as_frame
 from cst_lib.experiments.task import Row
 from cst_lib.presenting import tables
 from cst_lib.presenting.plots import beside_paper
-from cst_lib.propensity import splits
+from cst_lib.units import splits
 
 
 def defined_in(chapter):

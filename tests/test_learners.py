@@ -22,8 +22,9 @@ from cst_lib.datasets.problem import draw_actions
 from cst_lib.engine.trainer import train
 from cst_lib.learners import imputation, plans
 from cst_lib.learners.direct import factual_loss
-from cst_lib.propensity import LoggingPolicy, splits
+from cst_lib.propensity import LoggingPolicy
 from cst_lib.sources import ROOT
+from cst_lib.units import splits
 
 SHORT = cst.Training.paper(3, 0.1, hidden=(16, 16))
 OUTCOME_MODELS = [
@@ -203,7 +204,7 @@ def test_an_estimator_is_fitted_to_observed_and_imputed_cells(log):
 
 @pytest.mark.parametrize(
     "model",
-    [cst.HSIC(), cst.BanditNet(), cst.CST(teacher="dm", consistency="auto", max_rounds=1)],
+    [cst.HSIC(folds=5), cst.BanditNet("auto"), cst.CST(teacher="dm", consistency="auto", max_rounds=1)],
     ids=name,
 )
 def test_a_folds_outcomes_do_not_reach_the_models_trained_without_it(monkeypatch, model):

@@ -20,7 +20,7 @@ from cst_lib.engine.network import Network
 from cst_lib.learners.hsic import hsic
 
 SHORT = cst.Training.paper(3, 0.1, hidden=(16, 8), device="cpu")
-STOPPING = cst.Training(hidden=(16, 8), epochs=30, learning_rate=0.03, patience=2, device="cpu")
+STOPPING = cst.Training(hidden=(16, 8), epochs=30, informed_start=False, learning_rate=0.03, patience=2, device="cpu")
 
 
 def factual(logits, action, outcome):

@@ -13,7 +13,7 @@ import cst_lib as cst
 from cst_lib.learners.crm_objective import Risk, majoriser
 from cst_lib.learners.crm_solvers import adagrad, objective, stochastic_gradient
 from cst_lib.learners.linear_policy import LoggedActions, distinct_rows
-from cst_lib.propensity import splits
+from cst_lib.units import splits
 
 CPU = torch.device("cpu")
 variants = pytest.mark.parametrize(
@@ -240,7 +240,7 @@ def test_the_default_clip_and_penalties_follow_the_log():
     propensity = rng.uniform(0.01, 0.5, 150)
     log = random_log(propensity=propensity)
     sets = cst.LabelSetLog(log.context, np.eye(3)[log.action], -log.reward, propensity)
-    single, several = (cst.POEM(max_iter=1, random_state=0).fit(each) for each in (log, sets))
+    single, several = (cst.POEM(anchor=False, max_iter=1, random_state=0).fit(each) for each in (log, sets))
     rare, common = np.percentile(propensity[seen], [10, 90])
     assert [single.clip_, several.clip_] == pytest.approx([1 / rare, common / rare])
     break_even = log.reward[seen].mean() / stats.sem(log.reward[seen])

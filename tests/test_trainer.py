@@ -56,7 +56,7 @@ def test_a_replica_is_the_same_alone_and_stacked(model, training):
 
 
 def test_early_stopping_returns_the_best_epoch(log):
-    training = replace(STOPPING, checkpoints=range(1, 26))
+    training = replace(STOPPING, checkpoints=range(1, 26), refit=False)
     model = cst.DirectMethod(training=training, random_state=0).fit(log)
     best = model.history_["held_out_loss"].argmin() + 1
     assert len(model.history_) == best + 2 < 25

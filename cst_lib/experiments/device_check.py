@@ -33,6 +33,7 @@ SECONDS = 240  # a sweep that would end later than this is not begun
 def _learners() -> dict[str, Any]:
     sgd = cst.Training.paper(4, 0.1, hidden=(16, 16))
     adam = replace(sgd, optimizer="adam", learning_rate=0.01, validation_fraction=0.2, weight_decay=0.01)
+    adam = replace(adam, informed_start=True, refit=True)
     return {
         "DM": cst.DirectMethod(training=sgd),
         "DM, Adam": cst.DirectMethod(training=adam),
@@ -46,7 +47,8 @@ def _learners() -> dict[str, Any]:
         "BanditNet": cst.BanditNet(0.4, training=sgd),
         "own loss": cst.NeuralModel(factual_loss, training=sgd),
         "own network": cst.DirectMethod(training=replace(sgd, network=torch.nn.Linear)),
-        "POEM(B)": cst.POEM(max_iter=3),
+        "POEM(B)": cst.POEM(anchor=False, max_iter=3),
+        "POEM, anchored": cst.POEM(anchor=True, max_iter=3),
         "POEM(S)": cst.POEM("adagrad", max_iter=20),
         "own objective": cst.POEM(objective=lambda weight, loss: (weight * loss).mean(), max_iter=3),
     }
@@ -72,7 +74,9 @@ def _by_autograd(plan: Plan[None]) -> Plan[None]:
 
 def _gap(model: Any, form: Callable[..., Any], device: str) -> float:
     """Between a stack on the device, and single fits on the CPU by autograd from the other form of the features."""
-    other = sparse.csr_matrix if form is np.array and not getattr(model, "consistency", 0) else np.array
+    other = sparse.csr_matrix if form is np.array else np.array
+    if getattr(model, "consistency", 0) or getattr(model, "anchor", False):
+        other = form  # the one needs dense features, and the other scales the two forms differently
     logs, gaps = [_log(seed, form) for seed in range(2)], []
     for seed, stacked in enumerate(cst.fit_many([prepared(model, seed, device) for seed in range(2)], logs)):
         single, log = prepared(model, seed, "cpu"), _log(seed, other)

@@ -44,12 +44,14 @@ class CST(NeuralOutcomeModel):
     round_epochs : int, optional
         Epochs in each round. The default is that of ``training``.
     teacher : "dm", "hsic", "udm" or an unfitted outcome model, optional
-        Labels the first round. Each round then trains a fresh student, as in the AAAI 2022 version.
+        Labels the first round. Each round then trains a fresh student, as in the AAAI 2022 version. The student
+        is not shrunk, since a teacher may know more about a rare action than the log does.
     consistency : number, list of numbers or "auto"
         The weight of that version's adversarial consistency loss, for dense contexts. From a list, the
         best on a held-out fifth of the logged rows is used. "auto" is 0.01, 0.1, 1, 10.
     estimator : scikit-learn classifier, optional
-        Replaces the network. It sees the features and the one-hot action, in one row for each cell.
+        Replaces the network. It sees the features and the one-hot action, in one row for each cell. Only its
+        predictions for rare actions are shrunk.
 
     Attributes
     ----------
@@ -110,7 +112,9 @@ class CST(NeuralOutcomeModel):
                 training = replace(training, learning_rate=training.rate / (2 * len(log.actions) ** 0.5))
             yield from self._train(log, rows, self._loss(log, rows), NOISY_EPOCHS if noisy else 1, training=training)
             return
-        if self.teacher is None and self.max_rounds:
+        if self.teacher is not None:
+            self._support = None  # it is for the teacher to say what a rare action does
+        elif self.max_rounds:
             self._refits = False  # the next round could not be stopped on rows that its network has seen
         proba = yield from self._first_guess(log, rows)
         for number in range(1, self.max_rounds + 1):
@@ -169,4 +173,4 @@ class CST(NeuralOutcomeModel):
         if not self._classifier:
             return super()._proba(features, network)
         proba = self._classifier.proba(features)
-        return self._support.shrink(proba) if self._support else proba
+        return self._support.shrink_rare(proba) if self._support else proba

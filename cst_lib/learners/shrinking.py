@@ -59,7 +59,8 @@ class Support:
         noise = (rates * (self.pays - mean[:, None]) ** 2).sum(axis=1) / (rows + 1)
         common = self.trust == 1
         spread = max(mean[common].var() - noise[common].mean(), noise[common].mean() / 10)
-        luck = np.maximum(mean - mean[common].mean(), 0) * noise / (spread + noise + TINY)
+        luck = (mean - mean[common].mean()) * noise / (spread + noise + TINY)
+        luck = np.clip(luck, 0, 2 * noise**0.5)  # one action may truly be far ahead of all the others
         # The odds of all but the worst outcome fall by the factor that takes `luck` off the mean.
         paying, kept = self.above_worst > 0, np.maximum(1 - luck / ((rates * self.above_worst).sum(axis=1) + TINY), 0.1)
         share = (rates * paying).sum(axis=1)
@@ -67,6 +68,10 @@ class Support:
 
     def shrink(self, proba: np.ndarray) -> np.ndarray:
         return self.top_up(self.less_luck(proba))
+
+    def shrink_rare(self, proba: np.ndarray) -> np.ndarray:
+        """Leaves the common actions as they are."""
+        return np.where((self.trust < 1)[:, None], self.shrink(proba), proba)
 
     def discourage(self, logits: np.ndarray) -> np.ndarray:
         """A policy's logits, (rows, actions), with a rare action's chance shrunk towards its share of the log."""
