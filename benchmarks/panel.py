@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
+from scipy.special import expit, softmax
 from sklearn.datasets import load_digits
 
 import cst_lib as cst
@@ -89,6 +89,14 @@ def greedy_logger(right: bool, seed: int) -> Case:
     return _simulated(rng, context, np.where(better, 0.3, 0.15), np.where(better == right, 0.975, 0.025))
 
 
+def informed_logger(seed: int) -> Case:
+    """The logger knows the true chances, which 20 features sway, and mostly takes a good action."""
+    rng = np.random.default_rng(seed)
+    context = rng.normal(size=(TEST_ROWS + 2000, 20))
+    logits = context @ rng.normal(0, 0.15, (20, 5)) - 1
+    return _simulated(rng, context, expit(logits), softmax(3 * logits, axis=1))
+
+
 def repeated_customers(seed: int) -> Case:
     """400 customers come 8 times each, and each has a keenness that the features do not show."""
     rng, rows = np.random.default_rng(seed), TEST_ROWS + 400
@@ -119,6 +127,7 @@ PANEL: dict[str, Callable[[int], Case]] = {
     "greedy, wrong": partial(greedy_logger, False),
     "greedy, right": partial(greedy_logger, True),
     "repeated customers": repeated_customers,
+    "informed logger": informed_logger,
     "scene, sets": partial(label_sets, "scene"),
     "yeast, sets": partial(label_sets, "yeast"),
     "tmc-500, sets": partial(label_sets, "tmc-500", rows=5000),

@@ -5,14 +5,16 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 from scipy.special import expit
+from sklearn.datasets import load_digits
 
 import cst_lib as cst
 from cst_lib.experiments.metrics import no_context
 from cst_lib.features import Scaler
-from cst_lib.learners.shrinking import Support
+from cst_lib.learners.shrinking import Support, logger_skill
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "benchmarks"))
 import defaults
@@ -174,3 +176,32 @@ def test_the_benchmark_marks_a_learner_that_loses_to_its_logger():
     worst = {"Logger": defaults.logger, "Worst": lambda case: defaults.share(case, case.truth.min(axis=1).mean())}
     rows = cst.compare(worst | {"Best single": defaults.best_single}, {"D2": panel.PANEL["D2"]}, range(3))
     assert defaults.panel_table(rows, 0).loc["D2"].str.endswith("†").tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize("learner", [cst.POEM, cst.BanditNet])
+def test_a_policy_keeps_what_a_skilled_logger_knows(learner):
+    case = panel.informed_logger(0)
+    assert earned(case, learner(random_state=0)) > logged(case) - 2
+
+
+@pytest.mark.parametrize(("right", "skill"), [(True, 1), (False, -1)])
+def test_a_loggers_skill(right, skill):
+    logs = panel.greedy_logger(right, 0).log, panel.raw_columns(0).log
+    assert [logger_skill(log, np.arange(len(log))) for log in logs] == [skill, 0]
+
+
+def test_poem_does_not_move_to_sets_that_a_sharp_logger_never_tried():
+    x, y = load_digits(return_X_y=True)
+    digits = cst.Labelled(x[:1200], y[:1200], x[1200:], y[1200:])
+    problem = cst.make_problem(digits, feedback="set", share=1, c=100, sharpness=2)
+    models = cst.POEM(random_state=0).fit(problem.log), problem.test_logging_policy
+    ours, loggers = (cst.score(problem, model)["hamming"] for model in models)
+    assert ours < loggers + 0.1
+
+
+def test_poem_scores_a_log_by_the_names_of_its_labels():
+    log = panel.label_sets("digits", 0, rows=100).log
+    bits = pd.DataFrame(log.action).add_prefix("digit ")
+    named, turned = (cst.LabelSetLog(log.context, b, log.loss, log.propensity) for b in (bits, bits.iloc[:, ::-1]))
+    model = cst.POEM(variance_penalty=1.0, max_iter=5).fit(named)
+    assert model.score(turned) == model.score(named) == model.score(log)

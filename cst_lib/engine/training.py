@@ -38,8 +38,8 @@ class Training:
         and does not magnify a rare flag. Both shrink sparse features into [-1, 1].
     informed_start : bool
         Start from what the log says without the context: each action's rates of outcomes or, for a policy, how often
-        it was taken. The actions' heads start alike, so they learn a common effect together. Your own ``network``
-        keeps its own start.
+        it was taken. The actions' heads start alike, so they learn a common effect together. `BanditNet` first imitates
+        a logger that clearly has skill. Your own ``network`` keeps its own start.
     validation_fraction : float
         The share of rows, or of the log's units, held out to choose the best epoch. 0 turns early stopping off.
     patience : int

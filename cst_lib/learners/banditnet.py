@@ -10,7 +10,10 @@ from cst_lib.engine.network import Batch, Pass, Stack
 from cst_lib.engine.training import Training
 from cst_lib.features import Matrix
 from cst_lib.learners.base import PolicyLearner
+from cst_lib.learners.crm_objective import unlikeness
 from cst_lib.learners.neural import NeuralLearner, Search
+from cst_lib.learners.plans import Plan
+from cst_lib.learners.shrinking import logger_skill
 from cst_lib.log import Log
 from cst_lib.propensity import with_propensity
 
@@ -22,10 +25,15 @@ def banditnet_loss(logits: Tensor, action: Tensor, outcome: Tensor, cost: Tensor
     return (cost * logits.softmax(1).gather(1, action[:, None])[:, 0]).mean()
 
 
+def imitation_loss(logits: Tensor, action: Tensor, outcome: Tensor, propensity: Tensor) -> Tensor:
+    return unlikeness(logits.log_softmax(1).gather(1, action[:, None])[:, 0], propensity.log())
+
+
 class BanditNet(PolicyLearner, NeuralLearner):
     """A policy network that minimises the mean of (loss - baseline) x policy / propensity.
 
-    The loss is the payoff, reversed and scaled to [0, 1]. Missing propensities are estimated.
+    The loss is the payoff, reversed and scaled to [0, 1]. Missing propensities are estimated. Any epochs
+    that imitate the logger are round 0 of ``history_``.
 
     Parameters
     ----------
@@ -69,6 +77,14 @@ class BanditNet(PolicyLearner, NeuralLearner):
         if not self._search():
             self.baseline_ = float(loss[rows].mean())
         return Loss(banditnet_loss, {"cost": (loss - self.baseline_) / log.propensity})
+
+    def _plan(self, log: Log, rows: np.ndarray) -> Plan[None]:
+        training, start = self._training(), None
+        if training.informed_start and not training.network and logger_skill(log, rows) > 0:
+            refits, self._refits = self._refits, False  # the policy is to be stopped on rows that it has not seen
+            yield from self._train(log, rows, Loss(imitation_loss, {"propensity": np.asarray(log.propensity)}))
+            start, self._refits = self._network, refits
+        yield from self._train(log, rows, self._loss(log, rows), start=start, stage=int(start is not None))
 
     def _intercepts(self, log: Log, rows: np.ndarray) -> np.ndarray:
         return np.log(np.bincount(log.action_index[rows], minlength=len(log.actions)) + 0.5)[None]

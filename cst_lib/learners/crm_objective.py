@@ -67,6 +67,11 @@ class Risk:
         return (slopes[0][rows] + slopes[1][rows] * weight) * weight
 
 
+def unlikeness(log_policy: Tensor, log_propensity: Tensor) -> Tensor:
+    """How far a policy is from the logger, whose propensities say far more about it than its actions do."""
+    return 3 * torch.nn.functional.huber_loss(log_policy, log_propensity) - log_policy.mean()
+
+
 def own_risk(objective: Callable[[Tensor, Tensor], Tensor], risk: Risk, log_policy: Tensor) -> Tensor:
     """A user's `objective(weight, loss)`, for one candidate."""
     weight = (log_policy - risk.log_propensity).exp()[:, 0]

@@ -1,13 +1,14 @@
 """POEM's two optimisers. Both start from the uniform policy, unless L-BFGS is given another origin."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import islice
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from cst_lib.learners.crm_objective import Risk
+from cst_lib.learners.crm_objective import Risk, unlikeness
 from cst_lib.learners.linear_policy import LoggedActions
 
 BATCH_ROWS = 100
@@ -40,13 +41,10 @@ def objective(
     return value
 
 
-def imitation(actions: LoggedActions) -> Tensor:
-    """The linear policy that is likeliest to have taken the logged actions, with a standard normal prior on weights."""
-
-    def surprise(parameters: Tensor) -> Tensor:
-        return (parameters[:-1].square().sum() / 2 - actions.log_policy(parameters).sum()) / len(actions.index)
-
-    return minimise(surprise, actions.zeros(1), 100)
+def imitation(actions: LoggedActions, log_propensity: Tensor) -> Tensor:
+    """The linear policy that is most like the logger."""
+    distance = partial(unlikeness, log_propensity=log_propensity)
+    return minimise(objective(actions, distance, 0.01 / len(log_propensity)), actions.zeros(1), 300)
 
 
 def lbfgs_on_own(function: Callable[[Tensor], Tensor], origin: Tensor, iterations: int) -> Tensor:

@@ -14,21 +14,20 @@ from scipy import sparse
 from scipy.special import expit, log_expit, softmax
 from torch import Tensor
 
+from cst_lib.alignment import aligned
 from cst_lib.checks import check_choice, check_count, check_number, seed_from
 from cst_lib.engine.training import resolve_device
-from cst_lib.features import Matrix, Scaler
+from cst_lib.features import Matrix, distinct_rows
 from cst_lib.learners import crm_solvers
 from cst_lib.learners.base import PolicyLearner
 from cst_lib.learners.crm_objective import Risk, own_risk
-from cst_lib.learners.linear_policy import LoggedActions, distinct_rows, with_constant
-from cst_lib.learners.shrinking import Support
+from cst_lib.learners.linear_policy import LoggedActions, with_constant
+from cst_lib.learners.poem_recipes import Anchored, Paper
+from cst_lib.learners.shrinking import Support, logger_skill
 from cst_lib.log import LabelSetLog, Log
 from cst_lib.progress import progress
 from cst_lib.propensity import with_propensity
 from cst_lib.units import joined, splits
-
-PENALTY_SHARES = 10.0 ** np.arange(-6, 1)  # of the penalty at which the logger's own objective is 0
-ANCHOR_PULLS = np.array([10, 3, 1, 0.3, 0.1])  # l2, in units of the losses' standard deviation over the rows
 
 
 class POEM(PolicyLearner):
@@ -46,15 +45,16 @@ class POEM(PolicyLearner):
     self_normalized : bool, optional
         Train on the self-normalised estimate (Norm-POEM). By default an anchored fit to label sets tries both ways.
     anchor : bool, optional
-        Start from an imitation of the logger, and let ``l2`` penalise the distance from it. The features are scaled,
-        rare actions shrunk and the candidates refitted on all rows, as in `Training`. Without an anchor this is the
-        paper's learner, which starts from the uniform policy and rescales only features outside [-1, 1]. The default
-        is True, unless you set ``solver``, ``variance_penalty``, ``l2`` or ``objective``.
+        Start from an imitation of the logger, and let ``l2`` penalise the distance from it. A logger that is clearly
+        worse than its own actions dealt out at random is not imitated. The features are scaled, rare actions shrunk
+        and the candidates refitted on all rows, as in `Training`. Without an anchor this is the paper's learner, which
+        starts from the uniform policy and rescales only features outside [-1, 1]. The default is True, unless you set
+        ``solver``, ``variance_penalty``, ``l2`` or ``objective``.
     objective : function or list of functions, optional
         ``objective(weight, loss)`` returns a scalar tensor for L-BFGS to minimise, in place of the penalised estimate.
         It gets the unclipped importance weights and the shifted losses, each (rows,).
     l2 : number or list of numbers, optional
-        The default is a list of five with an anchor, scaled to the log, and otherwise 0.
+        The default is a list of five or six with an anchor, scaled to the log, and otherwise 0.
     hold_out : "rows" or "contexts", optional
         By default the replays of one context stay on one side. "contexts" keeps all rows with the same features
         together, and "rows" none, as in the paper. A log's groups are never divided.
@@ -80,8 +80,9 @@ class POEM(PolicyLearner):
         The mean unclipped weight on the training rows. Far from 1, the policy has overfitted the propensities.
     validation_ : DataFrame
         If rows were held out, each candidate's self-normalised ``loss`` on them, with its ``effective_rows``.
-        ``cautious_loss`` adds one standard error with an anchor, and otherwise two. ``ips_loss`` is the plain,
-        unclipped estimate by which the POEM papers choose, and ``mean_weight`` the mean weight on those rows.
+        ``cautious_loss`` adds two standard errors, or one if the anchor is a logger that shows no skill. With an anchor
+        it also counts weight that is clearly missing as the worst loss. ``ips_loss`` is the plain, unclipped estimate
+        by which the POEM papers choose, and ``mean_weight`` the mean weight on those rows.
     chosen_ : int
         The row of ``validation_`` that was kept.
     """
@@ -89,6 +90,7 @@ class POEM(PolicyLearner):
     objective: Any = None  # pickles of earlier versions have none of their own
     hold_out: str | None = None
     anchor: bool | None = False
+    _labels: Any = None
 
     def __init__(
         self,
@@ -124,20 +126,21 @@ class POEM(PolicyLearner):
         self._forget()
         self._check_settings()
         seed, device = seed_from(self.random_state), resolve_device(self.device)
-        bits, loss, propensity = self._read(log, seed)
+        bits, loss, propensity, recipe = self._read(log, seed)
         contexts, index = distinct_rows(log.features)
-        self._scaler = _to_unit_rows(contexts) if self._anchored else _shrinking(contexts)
+        self._scaler = recipe.scaler(contexts)
         contexts = with_constant(self._scaler(contexts))
 
         train = every = np.arange(len(log))
         varied = self.variance_penalty if self.objective is None else self.objective
         both_ways = self.self_normalized is None and self._anchored and self._label_sets and self.objective is None
         forms = [False, True] if both_ways else [bool(self.self_normalized)]
-        if isinstance(varied, str) or np.ndim(varied) or np.ndim(self._l2s(loss)) or both_ways:
+        if isinstance(varied, str) or np.ndim(varied) or np.ndim(_or(self.l2, recipe.l2(loss))) or both_ways:
             train, held = splits(every, 4, seed, self._units(log, index), fewer=True)[0]
-        shift, self.clip_ = self._shift(loss[train]), self._clip(propensity[train])
-        choices = self._objectives() or self._penalties(loss[train] - shift)
-        settings = list(product(choices, np.atleast_1d(self._l2s(loss[train])).tolist()))
+        shift = _or(self.loss_shift, recipe.shift(loss[train]))
+        self.clip_ = float(self.clip or max(math.e, recipe.clip(propensity[train])))
+        choices = self._objectives() or self._penalties(recipe, loss[train] - shift)
+        settings = list(product(choices, np.atleast_1d(_or(self.l2, recipe.l2(loss[train]))).tolist()))
         self._settings = settings * len(forms)
 
         def part(rows: np.ndarray) -> tuple[LoggedActions, Risk]:
@@ -145,18 +148,19 @@ class POEM(PolicyLearner):
             actions = LoggedActions(contexts, index[rows], bits[rows], self._label_sets, device)
             return actions, Risk(next(columns), next(columns), self.clip_, self_normalized=False)
 
-        actions, risk = part(train)
-        candidates, best = self._solve(actions, risk, forms, settings, seed), 0
+        solve, (actions, risk) = partial(self._solve, recipe, forms, settings, seed), part(train)
+        candidates, best = solve(actions, risk), 0
         if train is not every:
             held_actions, held_risk = part(held)
-            scores = _validate(held_risk, held_actions.log_policy(candidates), shift, 1 if self._anchored else 2)
+            scores = _validate(held_risk, held_actions.log_policy(candidates), shift)
+            scores["cautious_loss"] = scores["loss"] + recipe.margin(scores, loss[held])
             names = ["variance_penalty" if self.objective is None else "objective", "l2"]
             form = {"self_normalized": np.repeat(forms, len(settings))} if both_ways else {}
             self.validation_ = pd.DataFrame(self._settings, columns=names).assign(**form, **scores)
             best = int(np.nan_to_num(scores["cautious_loss"], nan=np.inf).argmin())
             if self._anchored:
                 actions, risk = part(every)
-                candidates = self._solve(actions, risk, forms, settings, seed)
+                candidates = solve(actions, risk)
         self._candidates = candidates.cpu().numpy()
         self._mean_weights = (actions.log_policy(candidates) - risk.log_propensity).exp().mean(0).tolist()
         return self.choose(best)
@@ -188,19 +192,6 @@ class POEM(PolicyLearner):
         if self.hold_out is None:
             return log.unit_index
         return joined(context, log.group_index) if self.hold_out == "contexts" else log.group_index
-
-    def _shift(self, loss: np.ndarray) -> float:
-        return (loss.mean() if self._anchored else loss.max()) if self.loss_shift is None else self.loss_shift
-
-    def _clip(self, propensity: np.ndarray) -> float:
-        rare, common = np.percentile(propensity, [10, 90])
-        default = len(propensity) ** 0.5 if self._anchored else (common if self._label_sets else 1) / rare
-        return float(self.clip or max(math.e, default))
-
-    def _l2s(self, loss: np.ndarray) -> Any:
-        if self.l2 is not None:
-            return self.l2
-        return ANCHOR_PULLS * loss.std() / len(loss) if self._anchored else 0.0
 
     def _objectives(self) -> list[Callable[..., Tensor]]:
         if self.objective is None:
@@ -235,41 +226,38 @@ class POEM(PolicyLearner):
         if self.max_iter is not None:
             check_count("max_iter", self.max_iter)
 
-    def _read(self, log: Log | LabelSetLog, seed: int) -> tuple[sparse.csr_matrix, np.ndarray, np.ndarray]:
+    def _read(self, log: Log | LabelSetLog, seed: int) -> tuple[sparse.csr_matrix, np.ndarray, np.ndarray, Paper]:
         self._label_sets = isinstance(log, LabelSetLog)
         if isinstance(log, LabelSetLog):
-            self._encoder, self._support = log.encoder, None
-            bits, loss, propensity = sparse.csr_matrix(log.action), log.loss, log.propensity
+            self._encoder, self._labels, self._support, skill = log.encoder, log.labels, None, 1
+            bits, loss = sparse.csr_matrix(log.action), log.loss
         else:
             self._remember(log)
-            self._support = Support.of(log) if self._anchored else None
+            log, self._support = with_propensity(log, seed), Support.of(log) if self._anchored else None
             bits = sparse.identity(len(log.actions), format="csr")[log.action_index]
-            loss, propensity = -log.reward.astype(float), np.asarray(with_propensity(log, seed).propensity)
+            loss, skill = -log.reward.astype(float), logger_skill(log, np.arange(len(log)))
         if np.ptp(loss) == 0:
             raise ValueError("Every outcome has the same loss, so there is nothing to learn.")
-        return bits, loss, propensity
+        recipe = Anchored(self._label_sets, skill) if self._anchored else Paper(self._label_sets)
+        return bits, loss, np.asarray(log.propensity), recipe
 
-    def _penalties(self, loss: np.ndarray) -> list[float]:
-        if not isinstance(self.variance_penalty, str):
-            return np.atleast_1d(self.variance_penalty).astype(float).tolist()
-        if self._anchored:
-            return [1.0]
-        error = loss.std(ddof=1) / len(loss) ** 0.5
-        return (PENALTY_SHARES * abs(loss.mean()) / error).tolist() if error else [0.0]
+    def _penalties(self, recipe: Paper, shifted: np.ndarray) -> list[float]:
+        if isinstance(self.variance_penalty, str):
+            return recipe.penalties(shifted)
+        return np.atleast_1d(self.variance_penalty).astype(float).tolist()
 
-    def _solve(self, actions: LoggedActions, risk: Risk, forms: list[bool], settings: list[Any], seed: int) -> Tensor:
+    def _solve(
+        self, recipe: Paper, forms: list[bool], settings: list[Any], seed: int, actions: LoggedActions, risk: Risk
+    ) -> Tensor:
         risks = [replace(risk, self_normalized=form) for form in forms]
         if self.solver == "adagrad":
             batches = self.max_iter or max(1000, 2 * -(-len(actions.index) // crm_solvers.BATCH_ROWS))
             return crm_solvers.adagrad(actions, risks[0], settings, batches, np.random.default_rng(seed))
-        origin = crm_solvers.imitation(actions) if self._anchored else actions.zeros(1)
-        # About their mean the losses give an objective near 0, which cannot serve as its own unit.
-        iterations, unit = (60, float(risk.loss.std(correction=0))) if self._anchored else (200, 0.0)
-        fits = []
+        (origin, unit), iterations, fits = recipe.start(actions, risk), self.max_iter or recipe.iterations, []
         for each, (setting, l2) in progress(list(product(risks, settings)), "Candidate policies"):
             value = partial(own_risk, setting, each) if callable(setting) else partial(each, penalty=setting)
             solve: Any = crm_solvers.lbfgs_on_own if callable(setting) else partial(crm_solvers.minimise, unit=unit)
-            fits.append(solve(crm_solvers.objective(actions, value, l2, origin), origin, self.max_iter or iterations))
+            fits.append(solve(crm_solvers.objective(actions, value, l2, origin), origin, iterations))
         return torch.cat(fits, dim=1)
 
     def _logits(self, features: Matrix) -> np.ndarray:
@@ -293,37 +281,18 @@ class POEM(PolicyLearner):
         if not isinstance(log, LabelSetLog) or log.action.shape[1] != self.coef_.shape[1]:
             raise ValueError(f"This POEM is scored on a LabelSetLog with {self.coef_.shape[1]} labels, not on {log!r}.")
         logits = self._logits(self._encode(log.context))
-        log_policy = log_expit(np.where(log.action, logits, -logits)).sum(axis=1)
+        bits = np.asarray(aligned(pd.DataFrame(log.action, columns=log.labels), "the log's action", None, self._labels))
+        log_policy = log_expit(np.where(bits, logits, -logits)).sum(axis=1)
         return float(-softmax(log_policy - np.log(log.propensity)) @ log.loss)
 
 
-def _validate(risk: Risk, log_policy: Tensor, shift: float, caution: float) -> dict[str, np.ndarray]:
-    """The estimate alone favours a candidate whose whole weight falls on one lucky row.
+def _or(given: Any, default: Any) -> Any:
+    return default if given is None else given
 
-    Its own variance formula is 0 there, so the standard error is taken from the effective sample size.
-    """
+
+def _validate(risk: Risk, log_policy: Tensor, shift: float) -> dict[str, np.ndarray]:
     risk = replace(risk, clip=np.inf, self_normalized=True)
-    loss = risk(log_policy, 0.0) + shift
-    rows = 1 / risk.log_weights(log_policy).softmax(0).square().sum(0)
-    cautious = loss + caution * risk.loss.std(correction=0) / rows.sqrt()
-    weight = risk.log_weights(log_policy).exp()
-    scores = {"loss": loss, "effective_rows": rows, "cautious_loss": cautious}
-    scores |= {"ips_loss": (weight * risk.loss).mean(0) + shift, "mean_weight": weight.mean(0)}
+    log_weight = risk.log_weights(log_policy)
+    scores = {"loss": risk(log_policy, 0.0) + shift, "effective_rows": 1 / log_weight.softmax(0).square().sum(0)}
+    scores |= {"ips_loss": (log_weight.exp() * risk.loss).mean(0) + shift, "mean_weight": log_weight.exp().mean(0)}
     return {name: values.cpu().numpy() for name, values in scores.items()}
-
-
-def _to_unit_rows(contexts: Matrix) -> Scaler:
-    """Sparse rows too, so that one list of penalties suits any log."""
-    scaler = Scaler.to_unit_rows(contexts)
-    if not sparse.issparse(contexts):
-        return scaler
-    return replace(scaler, scale=scaler.scale * (np.sqrt(scaler(contexts).power(2).sum() / contexts.shape[0]) or 1.0))
-
-
-def _shrinking(contexts: Matrix) -> Scaler:
-    """Leaves a feature inside [-1, 1] as it is. The paper's data sets have no others."""
-    scaler = Scaler.learn(contexts)
-    if sparse.issparse(contexts):
-        return scaler
-    wide = np.abs(contexts).max(axis=0) > 1
-    return Scaler(np.where(wide, scaler.center, 0), np.where(wide, scaler.scale, 1), scaler.ordinary)

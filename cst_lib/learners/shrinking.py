@@ -1,10 +1,11 @@
-"""Keep an action from being recommended for a few lucky rows."""
+"""Keep a recommendation from resting on a few lucky rows."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import softmax
 
+from cst_lib.estimators import z_score
 from cst_lib.log import Log
 
 ENOUGH_ROWS = 30  # for an outcome at even odds. A rarer outcome needs more, to be seen as often
@@ -74,11 +75,22 @@ class Support:
         return np.where((self.trust < 1)[:, None], self.shrink(proba), proba)
 
     def discourage(self, logits: np.ndarray) -> np.ndarray:
-        """A policy's logits, (rows, actions), with a rare action's chance shrunk towards its share of the log."""
-        policy, trust = softmax(logits, axis=1), self.trust
-        if trust.min() == 1:
+        """A policy's logits, (rows, actions). What a rare action loses is dealt out as the log's actions were."""
+        if self.trust.min() == 1:
             return logits
-        return np.log(trust * policy + (1 - trust) * np.minimum(policy, self.frequency) + TINY)
+        kept = self.trust * softmax(logits, axis=1)
+        return np.log(kept + np.maximum(1 - kept.sum(axis=1, keepdims=True), 0) * self.frequency + TINY)
+
+
+def logger_skill(log: Log, rows: np.ndarray) -> int:
+    """1 if the logger clearly earns more than it would with its actions dealt out at random, -1 if less, else 0."""
+    part = log[rows]
+    share = part.action_counts[part.action_index] / len(part)
+    weight = np.minimum(share / np.asarray(part.propensity), 3)  # only the sign matters, so bias costs less than noise
+    weight /= weight.mean()
+    lead = (1 - weight) * (part.reward - np.mean(weight * part.reward))
+    z = z_score(lead, part.group_index) if np.ptp(weight) > 1e-9 else 0
+    return int(z > 2.5) - int(z < -2.5)
 
 
 def _normalised(weights: np.ndarray) -> np.ndarray:
