@@ -44,7 +44,7 @@ class LoggedRows:
 
     @property
     def unit_index(self) -> np.ndarray | None:
-        """A number that the rows of one group, or the replays of one context, share. None if each row stands alone."""
+        """A number shared by the rows of one group, or the replays of one context. None if each row stands alone."""
         return find_units(self.features, self.group_index)
 
     @property

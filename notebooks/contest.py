@@ -206,9 +206,9 @@ class Unordered:
 # ## The rules
 #
 # Each entry has four tries, which we call its *candidates*. The first is its untuned version. They vary the method's own regulariser, or, if it has none, the *weight decay*, which pulls all the network's
-# weights towards zero. All networks use the Adam optimiser, scale their features, and stop when their loss on some of their own rows, set aside for this, has ceased to fall. CST-RI gets smaller decays and
+# weights towards zero. All networks follow the textbook recipe, `Training.plain`: they use the Adam optimiser, standardise their features, and stop when their loss on some of their own rows, set aside for this, has ceased to fall. CST-RI gets smaller decays and
 # waits longer before it stops, since it learns more slowly ({ref}`ch-slow-clock`). The stack gets only one candidate, but it searches over many models inside, so its budget
-# is really the largest. Read its score as a mark of what the log allows.
+# is really the largest. Read its score as a mark of what the log allows. And read the networks' scores as those of one recipe: on pricing, the library's defaults earn more with no tuning ({ref}`ref-defaults`).
 
 
 # %% tags=["experiment"]

@@ -98,6 +98,7 @@ def tuned_dm(problem, seed, device):
 # %% [markdown]
 # The two policy learners tune themselves too. BanditNet chooses its baseline, the constant that it subtracts from every loss, on two folds of the log. POEM chooses among seven variance penalties on a held-out
 # quarter. The last three entries are untuned versions, with which we check later whether all this tuning does harm. "CST + consistency" has its penalty's weight fixed at 1.
+# The networks follow the textbook recipe, `Training.plain`, and POEM is the paper's. The library's defaults differ from both ({ref}`ref-defaults`).
 
 # %% tags=["experiment"]
 training = cst.Training.plain(epochs)

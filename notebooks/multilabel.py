@@ -171,7 +171,7 @@ styled(cst.table(results, "soft_margin", predictors, paper=paper), "lowest")
 styled(contrasts(results, "soft_margin", pairs, digits=3))
 
 # %% [markdown]
-# The main claim reproduces. CST-RI has the lowest loss on each set, and each of its leads has two stars. DM is far behind, though not nearly as far as in the paper. On Yeast, CST-RI's lead over No context is very small, so once more a low loss can come from mere caution.
+# The main claim reproduces. CST-RI has the lowest loss on each set, and each of its leads over another learner has two stars. DM is far behind, though not nearly as far as in the paper. On Yeast, CST-RI's lead over No context is small and within noise, so once more a low loss can come from mere caution.
 #
 # Weighting now has an effect, as we expected under a stronger bias. UDM improves on DM on Scene and TMC-500. On Yeast it is worse than DM, whereas the paper has it better on all three. And in the paper's own table HSIC is a little ahead of CST-RI on TMC, while ours is far behind. We return to that below.
 #

@@ -488,7 +488,7 @@ def judge(problem, model):
 # and send the best. The direct method, DM, is a network fitted to the logged outcomes ({ref}`ch-logged-feedback`). CST-RI is
 # the same network, also trained on its own random guesses about the e-mails that were not sent ({ref}`ch-self-training`).
 # `SuperLearner` is the default of `analyze`. The fourth, POEM, predicts nothing, and fits a policy directly to the
-# reweighted log ({ref}`ch-poem`). Each seed splits the customers anew, and the whole takes about a minute of one core.
+# reweighted log ({ref}`ch-poem`). Each seed splits the customers anew, and the whole takes about two minutes of one core.
 
 # %% tags=["experiment"]
 learners = {

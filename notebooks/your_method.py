@@ -193,7 +193,7 @@ one_fit.set_index("metric")[["dataset", "method", "seed", "value"]].round(2)
 cst.table(results, "soft_margin")
 
 # %% [markdown]
-# Dropout has the lowest mean on both data sets, and our loss is above DM's on both. But are those differences real? The standard
+# CST-RI has the lowest mean on D2 and dropout on the digits, and our loss is above DM's on both. But are those differences real? The standard
 # errors here are a poor guide, because some logs are simply harder than others, for every method. All the models see the same log
 # within a seed, so the sharper comparison subtracts their losses seed by seed. `differences` does that, and gives a 95% interval for
 # the mean difference. One star marks an interval that excludes 0. Among six comparisons that can happen by luck, so a second star
@@ -210,7 +210,8 @@ if book.unchanged:
 
 # %% [markdown]
 # Our new loss is no improvement. On the pricing problem it is worse than the direct method on {glue:text}`worse` of the {glue:text}`tried` seeds,
-# and on the digits it cannot be told from it. Dropout's lead could be luck on both. This is the usual fate of a first idea, and
+# and on the digits it cannot be told from it. Dropout cannot be told from it on either, and CST-RI's small lead on D2 does not
+# survive the correction. This is the usual fate of a first idea, and
 # the reason to make trying one cheap. Nothing here was tuned, so it is a first look and not a verdict.
 #
 # `to_latex` exports any of these tables, and `cst.plot_differences`, given the same results and measure, draws the last one.
