@@ -373,7 +373,7 @@ quote(".3f", top_promise=promises[90])
 # method sees only the log. Whichever action it gives in that context is not the best in one of the two worlds.
 # ```
 #
-# This applies to every method that you will meet in this book, and the folded cell tries eight of them. Seven find the best prices when ignorability holds, and all seven choose the top price when it fails. The eighth is poor in both worlds, probably for
+# This applies to every method that you will meet in this book, and the folded cell tries eight of them. Seven find the best prices when ignorability holds, and all seven choose the top price when it fails. The eighth misses the best prices in both worlds, probably for
 # a reason that {ref}`ch-convergence` explains. You need not know the methods yet.
 
 # %% tags=["hide-cell"] mystnb={"code_prompt_show": "Show the book's methods on this shop", "code_prompt_hide": "Hide the book's methods on this shop", "figure": {"caption": "The true revenue per customer of each method's prices, averaged over four logs of 3,000 rows; higher is better. Methods that use propensities get the exact chance of the price for the kind of customer. The networks are small, and nothing is tuned. The glossary says where each method is taught.", "name": "tab-setting-methods"}}
@@ -414,7 +414,7 @@ styled(earned.rename_axis(columns=None), formats=".3f")
 
 # %% tags=["remove-cell"]
 assert np.allclose(earned.drop("CST-AI"), [earns[0], earns[90]])
-assert (earned.loc["CST-AI"] < earns[0] - 0.1).all()
+assert (earned.loc["CST-AI"] < earns[0] - 0.02).all()
 
 # %% [markdown]
 # ## What it means

@@ -553,7 +553,7 @@ styled(
 )
 
 # %% [markdown]
-# All four see through the bias, at least in part ({numref}`tab-trust-learners`). Each beats the women's e-mail for all, which the log's
+# All four see through the bias ({numref}`tab-trust-learners`). Each beats the women's e-mail for all, which the log's
 # averages would have chosen. `SuperLearner` comes nearest to the best single action, and POEM is furthest from it.
 # CST-RI does no better than the direct method.
 #
