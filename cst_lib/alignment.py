@@ -24,7 +24,12 @@ def aligned(table: Any, name: str, rows: pd.Index | None, columns: Any = None, *
         return table
     if isinstance(table, pd.DataFrame):
         table = table.iloc[:, _order(table.columns, columns, f"The columns of {name}")]
-    if rows is None and not is_default(table.index) and set(table.index) == set(range(len(table))):
+    if (
+        rows is None
+        and table.index.dtype.kind in "iu"
+        and not table.index.is_monotonic_increasing
+        and table.index.is_unique
+    ):
         raise ValueError(f"The rows of {name} are shuffled, and the context has no index to match. {BY_POSITION}")
     if rows is None or len(rows) != len(table) or in_order and isinstance(table.index, pd.RangeIndex):
         return table

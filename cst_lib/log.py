@@ -15,7 +15,7 @@ from cst_lib.checks import LogWarning, as_pandas, column, is_blank, listing, ref
 from cst_lib.features import Encoder, as_table, dense
 from cst_lib.outcomes import Payoff, payoffs, read_outcomes
 from cst_lib.reading.values import RawColumn
-from cst_lib.units import find_units
+from cst_lib.units import replays
 
 MAX_ACTIONS = 1000
 
@@ -44,8 +44,10 @@ class LoggedRows:
 
     @property
     def unit_index(self) -> np.ndarray | None:
-        """A number shared by the rows of one group, or the replays of one context. None if each row stands alone."""
-        return find_units(self.features, self.group_index)
+        """Each row's group or, without groups, a number that the replays of one context share. None if neither."""
+        if self.group_index is not None:
+            return self.group_index
+        return replays(self.features, max((len(column.categories) for column in self.encoder.columns), default=0))
 
     @property
     def index(self) -> pd.Index | None:

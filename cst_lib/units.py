@@ -13,22 +13,27 @@ from cst_lib.features import Matrix, distinct_rows
 Split = tuple[np.ndarray, np.ndarray]
 SEGMENT_SHARE = 0.01  # a context with more of the rows is a kind of customer, which new rows will share
 COINCIDENCE = 1e-3  # a context is replayed if independent columns would give it fewer copies than this
+MOST_VISITS = 10
 FEWEST_REPLAYS = 0.1  # as a share of the rows. Fewer cannot sway a held-out score
 
 
-def find_units(features: Matrix, group: np.ndarray | None) -> np.ndarray | None:
-    """Each row's unit, which joins those of one group and the replays of one context. None if there are neither."""
+def replays(features: Matrix, categories: int) -> np.ndarray | None:
+    """A number that the replays of one context share, or None if there are none.
+
+    Stores or products recur too, but so will they in new rows, and a model should learn each one. They show
+    themselves by a column with about as many `categories` as there are contexts, or by many and uneven copies.
+    """
     contexts, index = distinct_rows(features)
     copies, rows = np.bincount(index), len(index)
     replayed = (copies > 1) & (copies <= SEGMENT_SHARE * rows)
+    even = 2 * np.bincount(copies).max() > len(copies)
+    if 2 * categories > len(copies) or not even and np.median(copies) > MOST_VISITS:
+        return None
     if copies[replayed].sum() >= FEWEST_REPLAYS * rows:
         replayed &= _log_chance(contexts, copies) < np.log(COINCIDENCE / rows)
     if copies[replayed].sum() < FEWEST_REPLAYS * rows:
-        return group
-    units = joined(np.where(replayed[index], index, rows + np.arange(rows)), group)
-    # Contexts that many groups share can chain them all into one, which leaves nothing to hold out.
-    chained = group is not None and np.bincount(units).max() > max(np.bincount(group).max(), rows / 10)
-    return group if chained else units
+        return None
+    return np.where(replayed[index], index, rows + np.arange(rows))
 
 
 def joined(first: np.ndarray, second: np.ndarray | None) -> np.ndarray:
@@ -61,7 +66,8 @@ def splits(
 ) -> list[Split]:
     """(training rows, held-out rows) for each fold. They depend on the seed and the units, never on outcomes.
 
-    With `fewer`, a log that has fewer units than folds gets one fold for each.
+    With `fewer`, a log that has fewer units than folds gets one fold for each, and a fold that holds out most of the
+    rows comes last.
     """
     unit = unit_numbers(rows, group) if fewer or group is None else np.unique(group[rows], return_inverse=True)[1]
     count = unit.max(initial=-1) + 1
@@ -70,4 +76,5 @@ def splits(
         what = "rows" if group is None else "groups"
         raise ValueError(f"{folds} folds need at least {folds} {what}, but the log has {count}.")
     fold = (np.random.default_rng([seed, folds]).permutation(count) % folds)[unit]
-    return [(rows[fold != k], rows[fold == k]) for k in range(folds)]
+    parts = [(rows[fold != k], rows[fold == k]) for k in range(folds)]
+    return sorted(parts, key=lambda part: len(part[1]) > len(part[0])) if fewer and count < len(rows) else parts

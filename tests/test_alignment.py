@@ -273,3 +273,11 @@ def test_labelled_data(form):
 def test_test_classes_are_matched_to_the_training_classes():
     problem = cst.make_problem(cst.Labelled(TRUTH, np.array(list("abc"))[BEST], TRUTH, np.array(list("ABC"))[BEST]))
     np.testing.assert_array_equal(problem.test_outcome, TRUTH)
+
+
+def test_a_shuffled_part_of_a_table_is_refused_where_the_log_has_no_index():
+    rng = np.random.default_rng(0)
+    log = cst.Log(rng.normal(size=(60, 1)), ["a", "b"] * 30, rng.integers(2, size=60), [0.5] * 60)
+    policy = pd.DataFrame(rng.dirichlet([1, 1], 60), columns=["a", "b"])[20:]
+    with pytest.raises(ValueError, match="shuffled"):
+        cst.estimate(log[20:], policy.sample(frac=1, random_state=0), "snips")

@@ -205,3 +205,12 @@ def test_poem_scores_a_log_by_the_names_of_its_labels():
     named, turned = (cst.LabelSetLog(log.context, b, log.loss, log.propensity) for b in (bits, bits.iloc[:, ::-1]))
     model = cst.POEM(variance_penalty=1.0, max_iter=5).fit(named)
     assert model.score(turned) == model.score(named) == model.score(log)
+
+
+@pytest.mark.parametrize("learner", [cst.DirectMethod, cst.POEM, cst.BanditNet])
+def test_a_seldom_taken_action_is_trusted_for_its_own_successes(learner):
+    rng = np.random.default_rng(0)
+    action = 1 * (rng.random(3000) < 0.04)
+    outcome = 1 * (rng.random(3000) < np.where(action, 0.25, 0.01))
+    log = cst.Log(rng.normal(size=(3000, 2)), action, outcome, payoff=lambda sent, sold: 100 * sold - 5 * sent)
+    assert learner(random_state=0).fit(log).recommend(log.context).mean() > 0.8

@@ -11,7 +11,7 @@ from cst_lib import propensity
 from cst_lib.analysis import cross_fit
 from cst_lib.engine.job import Job
 from cst_lib.learners import neural, poem
-from cst_lib.units import find_units, joined, splits
+from cst_lib.units import joined, replays, splits
 
 CUSTOMER = np.repeat(np.arange(150), 4)
 
@@ -71,7 +71,7 @@ def test_repeated_customers_are_not_learnt_by_heart(named):
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_matrix])
 def test_replays_are_found(form):
     words = 1.0 * (np.random.default_rng(0).random((150, 200)) < 0.1)
-    assert same_partition(find_units(form(words[CUSTOMER]), None), CUSTOMER)
+    assert same_partition(replays(form(words[CUSTOMER]), 0), CUSTOMER)
 
 
 @pytest.mark.parametrize("levels", [(2,), (2, 24), (300,), (10, 10, 10)])
@@ -81,12 +81,29 @@ def test_categories_that_coincide_by_chance_are_no_replays(levels):
     assert cst.Log(table, rng.integers(2, size=3000), rng.integers(2, size=3000)).unit_index is None
 
 
-def test_units_join_groups_and_replays():
+def test_two_numberings_are_joined():
     assert same_partition(joined(np.array([0, 0, 1, 2, 3]), np.array([0, 1, 1, 2, 2])), np.array([0, 0, 0, 1, 1]))
-    context = np.random.default_rng(0).normal(size=(150, 5))[CUSTOMER]
-    assert same_partition(find_units(context, np.arange(600) // 2), CUSTOMER)
-    chain = (np.arange(600) + 2) // 4  # each group shares a context with the next
-    assert same_partition(find_units(context, chain), chain)
+
+
+@pytest.mark.parametrize("shown_by", ["name", "uneven copies", "group"])
+def test_each_recurring_store_is_learnt(shown_by):
+    rng = np.random.default_rng(0)
+    store = rng.integers(150, size=3000) if shown_by == "uneven copies" else np.arange(3000) % 150
+    context = pd.DataFrame(rng.normal(size=(150, 20))[store])
+    context = context.assign(store=pd.Categorical(store)) if shown_by == "name" else context
+    action, best = rng.integers(2, size=3000), rng.integers(2, size=150)[store]
+    outcome = rng.random(3000) < np.where(action == best, 0.8, 0.2)
+    log = cst.Log(context, action, outcome, group=range(3000) if shown_by == "group" else None)
+    assert log.unit_index is None or len(set(log.unit_index)) == 3000
+    assert (cst.DirectMethod(random_state=0).fit(log).recommend(context) == best).mean() > 0.9
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_group_with_most_of_the_rows_is_trained_on(seed):
+    rows, group = np.arange(200), np.repeat([0, 1, 2], [180, 10, 10])
+    job = Job(np.zeros((200, 1)), rows, 2, None, cst.Training(), seed, units=group)
+    for train, held in (job.split, splits(rows, 4, seed, group, fewer=True)[0]):
+        assert len(train) >= 180 and len(held) >= 10
 
 
 @pytest.mark.parametrize("groups", [1, 2, 3])

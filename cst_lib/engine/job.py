@@ -53,9 +53,10 @@ class Job:
     def split(self) -> tuple[np.ndarray, np.ndarray]:
         """The training rows, and those held out for early stopping."""
         unit, fraction = unit_numbers(self.rows, self.units), 0 if self.epochs else self.training.validation_fraction
-        units = unit.max() + 1
-        count = min(max(1, round(fraction * units)), units - 1) if fraction else 0
-        held = (stream(self.seed, "holdout").permutation(units) < count)[unit]
+        sizes, wanted = np.bincount(unit), min(max(1, round(fraction * len(unit))), len(unit) - 1) if fraction else 0
+        order = stream(self.seed, "holdout").permutation(len(sizes)).argsort()
+        order = order[2 * sizes[order] <= len(unit)]  # a unit with most of the rows is needed for training
+        held = np.isin(unit, order[sizes[order].cumsum() - sizes[order] < wanted])
         return self.rows[~held], self.rows[held]
 
     def steps(self) -> int:

@@ -8,7 +8,7 @@ from scipy.special import softmax
 from cst_lib.estimators import z_score
 from cst_lib.log import Log
 
-ENOUGH_ROWS = 30  # for an outcome at even odds. A rarer outcome needs more, to be seen as often
+ENOUGH = 15  # outcomes other than the log's commonest. At even odds that takes 30 rows
 WORSE_ODDS = 0.5  # of the best outcome against the worst, in an imaginary row
 TINY = 1e-300
 
@@ -32,9 +32,14 @@ class Support:
 
     @property
     def trust(self) -> np.ndarray:
-        """The share of enough rows that each action has, up to 1. A quarter of the commonest action's are enough."""
-        rows, unusual = self.counts.sum(axis=1), 1 - self.counts.sum(axis=0).max() / (self.counts.sum() + 1)
-        return np.minimum(rows / min(ENOUGH_ROWS / 2 / min(unusual, 0.5), rows.max() / 4), 1)
+        """How much of enough evidence each action has, up to 1.
+
+        Enough is a quarter of the commonest action's rows, or rows that show or should show ENOUGH unusual outcomes.
+        """
+        rows, usual = self.counts.sum(axis=1), self.counts[:, self.counts.sum(axis=0).argmax()]
+        expected = rows * min(1 - usual.sum() / (rows.sum() + 1), 0.5)
+        shown = ((rows - usual) / ENOUGH) ** 2  # squared, since the first few are often luck
+        return np.minimum(np.max([expected / ENOUGH, shown, 4 * rows / rows.max()], axis=0), 1)
 
     @property
     def above_worst(self) -> np.ndarray:
