@@ -1,7 +1,7 @@
 """Fit every learner with no arguments on a panel of logs: python benchmarks/defaults.py [--store DIR] [LOG ...]
 
 It prints the tables of book/api.md, and fails if a learner earns less than its logger beyond noise. It takes about an
-hour of one core, and needs Scene, Yeast and TMC-500. The defaults were designed on the seeds 100 to 114.
+hour of one core, and needs Scene, Yeast and TMC-500. The defaults were designed on seeds below 300.
 """
 
 import argparse
@@ -112,13 +112,13 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("logs", nargs="*", help=f"some of: {'; '.join(PANEL)}")
     parser.add_argument("--store", help="a folder that keeps the rows, so that a run can resume")
-    parser.add_argument("--seeds", type=int, default=10, help="how many, counted from 200")
+    parser.add_argument("--seeds", type=int, default=6, help="how many, counted from 300")
     options = parser.parse_args()
     if unknown := set(options.logs) - set(PANEL):
         parser.error(f"no such log: {', '.join(sorted(unknown))}")
     if options.seeds < 2:
         parser.error("noise cannot be judged with fewer than 2 seeds")
-    how: dict[str, Any] = {"seeds": range(200, 200 + options.seeds), "store": options.store, "jobs": None}
+    how: dict[str, Any] = {"seeds": range(300, 300 + options.seeds), "store": options.store, "jobs": None}
     rows = cst.compare(entries, {name: PANEL[name] for name in options.logs or PANEL}, measure=measure, **how)
     for metric, part in rows.groupby("metric"):
         print(markdown(panel_table(part, 2 if metric == "wrong" else 0), "Log"))

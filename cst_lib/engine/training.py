@@ -39,7 +39,7 @@ class Training:
     informed_start : bool
         Start from what the log says without the context: each action's rates of outcomes or, for a policy, how often
         it was taken. The actions' heads start alike, so they learn a common effect together. `BanditNet` first imitates
-        a logger that clearly has skill. Your own ``network`` keeps its own start.
+        the logger, unless that is clearly worse than chance. Your own ``network`` keeps its own start.
     validation_fraction : float
         The share of rows, or of the log's units, held out to choose the best epoch. 0 turns early stopping off.
     patience : int

@@ -80,7 +80,7 @@ class BanditNet(PolicyLearner, NeuralLearner):
 
     def _plan(self, log: Log, rows: np.ndarray) -> Plan[None]:
         training, start = self._training(), None
-        if training.informed_start and not training.network and logger_skill(log, rows) > 0:
+        if training.informed_start and not training.network and logger_skill(log, rows) >= 0:
             refits, self._refits = self._refits, False  # the policy is to be stopped on rows that it has not seen
             yield from self._train(log, rows, Loss(imitation_loss, {"propensity": np.asarray(log.propensity)}))
             start, self._refits = self._network, refits
