@@ -1,11 +1,12 @@
 """Fit every learner with no arguments on a panel of logs: python benchmarks/defaults.py [--store DIR] [LOG ...]
 
-It prints the tables of book/api.md, and fails if a learner earns less than its logger beyond noise. It takes about an
-hour of one core, and needs Scene, Yeast and TMC-500. The defaults were designed on seeds below 300.
+It prints the tables of book/api.md, and fails if a learner earns less than its logger beyond noise. It takes about 40
+minutes of one core, and needs Scene, Yeast and TMC-500. The defaults were designed on seeds below 300.
 """
 
 import argparse
 import sys
+import warnings
 from typing import Any
 
 import numpy as np
@@ -114,6 +115,7 @@ def main() -> int:
     parser.add_argument("--store", help="a folder that keeps the rows, so that a run can resume")
     parser.add_argument("--seeds", type=int, default=6, help="how many, counted from 300")
     options = parser.parse_args()
+    warnings.simplefilter("ignore", cst.LogWarning)  # some logs lack an action on purpose
     if unknown := set(options.logs) - set(PANEL):
         parser.error(f"no such log: {', '.join(sorted(unknown))}")
     if options.seeds < 2:

@@ -49,7 +49,8 @@ class HSIC(NeuralOutcomeModel):
     kernel : "rbf" or "linear"
         The kernel on the hidden layer.
     folds : int, optional
-        The paper has 5. By default one fifth of the log is held out, once, which is five times faster.
+        The paper has 5. By default one fifth of the log is held out, once, and a trial that stops early lasts at most
+        100 epochs. A heavy penalty can otherwise creep on for hundreds, and still lose.
 
     Attributes
     ----------
@@ -77,7 +78,9 @@ class HSIC(NeuralOutcomeModel):
 
     def _search(self) -> Search:
         check_choice("kernel", self.kernel, ["rbf", "linear"])
-        return Search("penalty", PENALTIES, *((5, 1) if self.folds is None else (self.folds, None)))
+        if self.folds is None:
+            return Search("penalty", PENALTIES, folds=5, used=1, epochs=100)
+        return Search("penalty", PENALTIES, self.folds)
 
     def _loss(self, log: Log, rows: np.ndarray) -> Loss:
         return Loss(hsic_loss, {"penalty": np.full(len(log), self.penalty_)}, {"kernel": self.kernel})

@@ -4,7 +4,7 @@ A method with one loss defines `_loss`, and `_search` if it has a setting to val
 """
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import fields, replace
 from functools import partial
 from typing import Any, NamedTuple, Self
@@ -42,6 +42,7 @@ class Search(NamedTuple):
     grid: tuple[float, ...]
     folds: int
     used: int | None = None  # of the folds; None is all
+    epochs: int | None = None  # a lower cap for trials that stop early
 
 
 class NeuralLearner(Learner):
@@ -160,7 +161,7 @@ class NeuralLearner(Learner):
 
     def _choose(self, search: Search, log: Log, rows: np.ndarray) -> Plan[float]:
         """The parameter itself if it is a number. Else the value with the best score on held-out logged rows."""
-        name, grid, folds, used = search
+        name, grid, folds, used, epochs = search
         setting = getattr(self, name)
         if not (isinstance(setting, str) and setting == "auto"):
             grid = tuple(setting) if np.ndim(setting) else (setting,)
@@ -171,7 +172,9 @@ class NeuralLearner(Learner):
         check_count("folds", folds, least=2)
         parts = splits(rows, folds, self._seed, log.unit_index, fewer=True)[:used]
         trials = [(value, number, split) for value in grid for number, split in enumerate(parts)]
-        losses = yield from together(self._trial({name: value}, log, *split) for value, _, split in trials)
+        training = self.training or Training()
+        cap = {"training__epochs": min(epochs, training.epochs)} if epochs and training.validation_fraction else {}
+        losses = yield from together(self._trial({name: value} | cap, log, *split) for value, _, split in trials)
         self.validation_ = pd.DataFrame(
             [(value, number, loss) for (value, number, _), loss in zip(trials, losses, strict=True)],
             columns=[name, "fold", "loss"],
@@ -181,7 +184,7 @@ class NeuralLearner(Learner):
             raise DivergenceError(f"The loss diverged at every {name}. Lower learning_rate, or scale the features.")
         return float(means.idxmin())
 
-    def _trial(self, setting: dict[str, float], log: Log, train: np.ndarray, held: np.ndarray) -> Plan[float]:
+    def _trial(self, setting: Mapping[str, float], log: Log, train: np.ndarray, held: np.ndarray) -> Plan[float]:
         model = clone(self).set_params(random_state=self._seed, **setting)
         try:
             yield from model.fit_plan(log, train)
