@@ -36,6 +36,15 @@ def aligned(table: Any, name: str, rows: pd.Index | None, columns: Any = None, *
     return table.iloc[_order(table.index, rows, f"The rows of {name}")]
 
 
+def from_model(model: Any, method: str, context: Any, columns: Any) -> Any:
+    """What a model's method gives for a context, aligned. Its ``actions_``, if any, label an array's second axis."""
+    given, name = getattr(model, method)(context), f"{type(model).__name__}.{method}"
+    own = getattr(model, "actions_", None)
+    if own is not None and isinstance(given, np.ndarray | list) and np.shape(given)[1:2] == (len(own),):
+        return np.asarray(given)[:, _order(pd.Index(own), columns, f"The actions_ of {type(model).__name__}")]
+    return aligned(given, name, row_labels(context), columns, in_order=True)
+
+
 def row_labels(*parts: Any) -> pd.Index | None:
     """The index of the first part that has one."""
     return next((part.index for part in parts if isinstance(part, pd.DataFrame | pd.Series)), None)

@@ -467,7 +467,7 @@ quote(",.0f", timid_rows=round(effective[20], -1))
 #
 # {ref}`The last chapter <crm-principle-settings>` gave the paper's rules of thumb for both. The clip $M$ is
 # the ratio of a large propensity to a small one. The paper's experiments use the 90th percentile over the
-# 10th, and so does the library, though it never lets $M$ fall below $e$.
+# 10th, and so does the library's `POEM(anchor=False)`, though it never lets $M$ fall below $e$.
 #
 # The penalty has the natural ceiling $\lambda^*$ of {eq}`eq-crm-largest-penalty`, beyond which a policy that
 # avoids the whole log would beat the logger. So POEM fits seven *candidate* policies, with

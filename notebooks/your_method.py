@@ -210,9 +210,9 @@ if book.unchanged:
 
 # %% [markdown]
 # Our new loss is no improvement. On the pricing problem it is worse than the direct method on {glue:text}`worse` of the {glue:text}`tried` seeds,
-# and on the digits it cannot be told from it. Dropout cannot be told from DM on either data set. The two differences that have
-# one star, ours and CST-RI's small lead on D2, do not survive the correction. This is the usual fate of a first idea, and
-# the reason to make trying one cheap. Nothing here was tuned, so it is a first look and not a verdict.
+# and on the digits it cannot be told from it. This is the usual fate of a first idea, and the reason to make trying one cheap.
+# Dropout cannot be told from DM on either data set, and neither of the two starred differences survives the correction.
+# Nothing here was tuned, so it is a first look and not a verdict.
 #
 # `to_latex` exports any of these tables, and `cst.plot_differences`, given the same results and measure, draws the last one.
 

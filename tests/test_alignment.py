@@ -281,3 +281,16 @@ def test_a_shuffled_part_of_a_table_is_refused_where_the_log_has_no_index():
     policy = pd.DataFrame(rng.dirichlet([1, 1], 60), columns=["a", "b"])[20:]
     with pytest.raises(ValueError, match="shuffled"):
         cst.estimate(log[20:], policy.sample(frac=1, random_state=0), "snips")
+
+
+@pytest.mark.parametrize("method", ["predict_proba", "policy"])
+def test_a_models_actions_label_its_arrays(method):
+    context, order = BEST[:, None], np.argsort(NAMES)
+    log = cst.Log(context, np.take(NAMES, TAKEN), 1 * (TAKEN == BEST))
+    problem = cst.Problem(log, context, TRUTH[:, order])
+    given = np.stack([1 - TRUTH, TRUTH], axis=2) if method == "predict_proba" else TRUTH
+    model = type("Mine", (), {"actions_": NAMES, method: lambda self, context: given})()
+    assert cst.score(problem, model)["reward"] == ROWS
+    model.actions_ = ["low", "medium", "high"]
+    with pytest.raises(ValueError, match="medium"):
+        cst.score(problem, model)

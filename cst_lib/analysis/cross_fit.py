@@ -8,7 +8,7 @@ import numpy as np
 from scipy import stats
 
 from cst_lib import estimators
-from cst_lib.alignment import aligned, row_labels
+from cst_lib.alignment import from_model
 from cst_lib.analysis import peers, rule
 from cst_lib.analysis.exploration import SELDOM, Exploration, wary
 from cst_lib.estimators import Estimate, unit_sums, withheld, z_score
@@ -163,7 +163,7 @@ def expected_payoff(model: Any, context: Any, log: Log) -> np.ndarray:
     if not predicts_payoffs(model):
         return np.concatenate([(checked_proba(model, part, log) * log.payoff_table).sum(axis=2) for part in parts])
     name = f"{type(model).__name__}.predict_payoff"
-    tables = [aligned(model.predict_payoff(part), name, row_labels(part), log.actions, in_order=True) for part in parts]
+    tables = [from_model(model, "predict_payoff", part, log.actions) for part in parts]
     payoff = np.concatenate(tables, dtype=float, casting="unsafe")
     if payoff.shape != (context.shape[0], len(log.actions)) or not np.isfinite(payoff).all():
         raise ValueError(f"{name} must give finite (rows, actions).")

@@ -10,6 +10,7 @@ from scipy.special import log_softmax, softmax
 from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
 
+from cst_lib.alignment import from_model
 from cst_lib.checks import LogWarning, listing
 from cst_lib.features import Matrix
 from cst_lib.learners.shrinking import Support
@@ -146,7 +147,7 @@ def is_outcome_model(model: Any) -> bool:
 
 def checked_proba(model: Any, context: Any, log: Log) -> np.ndarray:
     """The predictions of any outcome model that was fitted on `log`."""
-    proba = np.asarray(model.predict_proba(context), dtype=float)
+    proba = np.asarray(from_model(model, "predict_proba", context, log.actions), dtype=float)
     shape = (np.shape(context)[0], len(log.actions), len(log.classes))
     if proba.shape != shape or (proba < 0).any() or not np.allclose(proba.sum(axis=2), 1, atol=1e-3):
         raise ValueError(
